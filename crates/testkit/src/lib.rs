@@ -1,0 +1,35 @@
+//! Throwaway Redis deployments on loopback, with the built module loaded.
+//!
+//! `REDIS_SERVER` picks the server binary, `REDIS_LOCK_MODULE` a module that is already built, and
+//! `REDIS_SERVER_WRAPPER` a command to run servers under, such as valgrind. Whatever fails here panics.
+
+mod client;
+mod cluster;
+mod paths;
+mod port;
+mod reply;
+mod sentinel;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use client::Client;
+pub use cluster::Cluster;
+pub use paths::{module_path, project_root, server_binary};
+pub use port::Port;
+pub use reply::{Grant, Reply};
+pub use sentinel::Sentinel;
+pub use server::{Server, ServerBuilder, Version};
+
+/// How long anything may take before it counts as hung. Generous, so that a busy machine fails no test.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(3));
+    }
+}
