@@ -1,0 +1,184 @@
+//! From a command's arguments to a typed request. Where there is a `MANY`, it picks the multi-key form.
+
+mod args;
+
+pub use args::{Args, quoted};
+use args::{choose, syntax};
+
+use crate::bytes::{Bytes, Key};
+use crate::error::Error;
+use crate::place::Limit;
+use crate::request::{Acquire, Keys, Request, Until};
+use crate::settings::{MAX_ENTRY_BYTES, MAX_TEXT_BYTES};
+
+pub type Parser = fn(Args<'_>) -> Result<Request, Error>;
+
+/// The parser of each command that makes one request, by the name after `LOCK.`.
+pub const PARSERS: [(&str, Parser); 12] = [
+    ("ACQUIRE", acquire::<false>),
+    ("MACQUIRE", acquire::<true>),
+    ("RENEW", renew::<false>),
+    ("MRENEW", renew::<true>),
+    ("RELEASE", release::<false>),
+    ("MRELEASE", release::<true>),
+    ("CHECK", check),
+    ("CONVERT", convert),
+    ("AWAIT", await_change),
+    ("INFO", info),
+    ("BREAK", break_places),
+    ("LOG", log),
+];
+
+pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
+    const OPTIONS: [&str; 11] =
+        ["OWNER", "WAIT", "SHARED", "LIMIT", "META", "ENTRY", "MINHOLD", "MAXHOLD", "KEEPALIVE", "LEGACY", "HEAL"];
+    let mut request = Acquire {
+        keys: args.keys(MANY)?,
+        ttl: args.time("ttl", 1)?,
+        owner: None,
+        wait: 0,
+        limit: Limit::EXCLUSIVE,
+        meta: Bytes::EMPTY,
+        entry: Bytes::EMPTY,
+        min_hold: 0,
+        max_hold: None,
+        keepalive: false,
+        legacy: false,
+        heal: None,
+    };
+    let mut limit = None;
+    while let Some(name) = args.option(&OPTIONS)? {
+        match name {
+            "OWNER" => request.owner = Some(args.owner(name)?),
+            "WAIT" => request.wait = args.time(name, 0)?,
+            "META" => request.meta = args.text(name, 0..=MAX_TEXT_BYTES)?,
+            "ENTRY" => request.entry = args.text(name, 0..=MAX_ENTRY_BYTES)?,
+            "MINHOLD" => request.min_hold = args.time(name, 0)?,
+            "MAXHOLD" => request.max_hold = Some(args.time(name, 1)?),
+            "KEEPALIVE" => request.keepalive = true,
+            "LEGACY" => request.legacy = true,
+            "HEAL" => request.heal = Some(args.time(name, 1)?),
+            _ => choose(&mut limit, args.limit(name)?, "SHARED and LIMIT")?,
+        }
+    }
+    request.limit = limit.unwrap_or(Limit::EXCLUSIVE);
+    let conflict = match request.max_hold {
+        Some(max_hold) if max_hold < request.ttl => "MAXHOLD must be at least ttl",
+        Some(max_hold) if max_hold < request.min_hold => "MAXHOLD must be at least MINHOLD",
+        None if request.keepalive => "KEEPALIVE needs MAXHOLD",
+        _ if request.heal.is_some() && !request.legacy => "HEAL needs LEGACY",
+        _ => return Ok(Request::Acquire(request)),
+    };
+    Err(Error::Syntax(conflict.into()))
+}
+
+pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
+    let (keys, owner, ttl) = (args.keys(MANY)?, args.owner("owner")?, args.time("ttl", 1)?);
+    let mut keepalive = false;
+    while args.option(&["KEEPALIVE"])?.is_some() {
+        keepalive = true;
+    }
+    Ok(Request::Renew { keys, owner, ttl, keepalive })
+}
+
+pub fn release<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
+    let (keys, owner, mut entry) = (args.keys(MANY)?, args.owner("owner")?, None);
+    while let Some(name) = args.option(&["ENTRY"])? {
+        entry = Some(args.text(name, 0..=MAX_ENTRY_BYTES)?);
+    }
+    Ok(Request::Release { keys, owner, entry })
+}
+
+pub fn check(mut args: Args<'_>) -> Result<Request, Error> {
+    let (key, owner) = (args.key()?, args.owner("owner")?);
+    args.end()?;
+    Ok(Request::Check { key, owner })
+}
+
+pub fn convert(mut args: Args<'_>) -> Result<Request, Error> {
+    const CHOICES: &str = "EXCLUSIVE, SHARED and LIMIT";
+    let (key, owner, mut limit) = (args.key()?, args.owner("owner")?, None);
+    while let Some(name) = args.option(&["EXCLUSIVE", "SHARED", "LIMIT"])? {
+        choose(&mut limit, args.limit(name)?, CHOICES)?;
+    }
+    Ok(Request::Convert { key, owner, limit: limit.ok_or_else(|| syntax(format_args!("give one of {CHOICES}")))? })
+}
+
+pub fn await_change(mut args: Args<'_>) -> Result<Request, Error> {
+    let (key, wait, mut until) = (args.key()?, args.time("ms", 0)?, None);
+    while let Some(name) = args.option(&["ENDED", "AFTER"])? {
+        let kind = if name == "ENDED" { Until::Ended } else { Until::After };
+        choose(&mut until, kind(args.fence(name, 0)?), "ENDED and AFTER")?;
+    }
+    Ok(Request::Await { key, wait, until: until.unwrap_or(Until::PresentHoldsEnd) })
+}
+
+pub fn info(mut args: Args<'_>) -> Result<Request, Error> {
+    let (key, mut count) = (args.key()?, 100);
+    while args.option(&["COUNT"])?.is_some() {
+        count = args.count()?;
+    }
+    Ok(Request::Info { key, count })
+}
+
+pub fn break_places(mut args: Args<'_>) -> Result<Request, Error> {
+    const CHOICES: &str = "FENCE and ALL";
+    let (key, mut target, mut drain, mut reason) = (args.key()?, None, false, Bytes::EMPTY);
+    while let Some(name) = args.option(&["FENCE", "ALL", "DRAIN", "REASON"])? {
+        match name {
+            "FENCE" => choose(&mut target, Some(args.fence(name, 1)?), CHOICES)?,
+            "ALL" => choose(&mut target, None, CHOICES)?,
+            "DRAIN" => drain = true,
+            _ => reason = args.text(name, 0..=MAX_TEXT_BYTES)?,
+        }
+    }
+    let fence = target.ok_or_else(|| syntax(format_args!("give one of {CHOICES}")))?;
+    Ok(Request::Break { key, fence, drain, reason })
+}
+
+pub fn log(mut args: Args<'_>) -> Result<Request, Error> {
+    let (mut count, mut pattern) = (10, None);
+    while let Some(name) = args.option(&["COUNT", "MATCH"])? {
+        match name {
+            "COUNT" => count = args.count()?,
+            _ => pattern = Some(args.text(name, 0..=MAX_TEXT_BYTES)?),
+        }
+    }
+    Ok(Request::Log { count, pattern })
+}
+
+/// `LOCK.EXEC`: a guard, a command, and perhaps a release.
+pub struct Exec {
+    key: Key,
+    owner: Bytes,
+    release: bool,
+}
+
+impl Exec {
+    pub fn parse(mut args: Args<'_>) -> Result<Self, Error> {
+        let all = args.rest();
+        let (key, owner) = (args.key()?, args.owner("owner")?);
+        let start = Self::command_start(all)?;
+        Ok(Self { key, owner, release: start > all.len() - args.rest().len() })
+    }
+
+    /// Where the command starts among the arguments. Lock commands are refused, since nesting could overflow the stack.
+    pub fn command_start(args: &[&[u8]]) -> Result<usize, Error> {
+        let start = if args.get(2).is_some_and(|word| word.eq_ignore_ascii_case(b"RELEASE")) { 3 } else { 2 };
+        match args.get(start) {
+            None => Err(syntax(format_args!("LOCK.EXEC needs a command to run"))),
+            Some(name) if name.get(..5).is_some_and(|prefix| prefix.eq_ignore_ascii_case(b"LOCK.")) => {
+                Err(syntax(format_args!("LOCK.EXEC cannot run the lock command {}", quoted(name))))
+            }
+            Some(_) => Ok(start),
+        }
+    }
+
+    pub fn guard(&self) -> Request {
+        Request::Guard { key: self.key.clone(), owner: self.owner.clone() }
+    }
+
+    pub fn release(self) -> Option<Request> {
+        self.release.then(|| Request::Release { keys: Keys::from_buf([self.key]), owner: self.owner, entry: None })
+    }
+}

@@ -1,0 +1,202 @@
+//! One owner's place in one lock: a hold, or what `MINHOLD` leaves of it.
+
+use std::num::NonZeroU64;
+
+use crate::bytes::Bytes;
+use crate::time::Micros;
+
+pub type Fence = u64;
+
+/// The fence that a place was granted with. It names the place for life, and orders places by age.
+pub type Serial = u64;
+
+/// The server's id for a connection.
+pub type ClientId = NonZeroU64;
+
+/// The most places, its own included, that a hold tolerates in its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Limit(pub u32);
+
+impl Limit {
+    pub const EXCLUSIVE: Self = Self(1);
+    pub const SHARED: Self = Self(u32::MAX);
+
+    /// `None` for shared.
+    pub fn number(self) -> Option<u32> {
+        (self != Self::SHARED).then_some(self.0)
+    }
+
+    pub fn tolerates(self, places: usize) -> bool {
+        places <= self.0 as usize
+    }
+}
+
+/// How a hold depends on a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    None,
+    /// Live up to the cap; once the connection is gone, for this long.
+    Alive(Micros),
+    /// The connection went, and nothing has renewed the hold since.
+    Dropped,
+}
+
+/// The part of a place that renewal, conversion and a lost connection alter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub fence: Fence,
+    pub limit: Limit,
+    pub deadline: Micros,
+    pub tie: Tie,
+    /// Known to this server only, and never encoded.
+    pub client: Option<ClientId>,
+}
+
+/// What a plain mutex does without, kept apart so that such a lock fits one 80-byte allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub limit: Limit,
+    pub tie: Tie,
+    /// Set once tightening has replaced the first fence.
+    pub serial: Option<Serial>,
+    /// `MINHOLD`'s end, or 0.
+    pub min_end: Micros,
+    /// `MAXHOLD`'s end.
+    pub cap: Option<Micros>,
+    /// The hold has ended, and only `MINHOLD` keeps the place.
+    pub vacated: bool,
+    /// The operator's reason, while draining.
+    pub drain: Option<Box<Bytes>>,
+    pub meta: Bytes,
+    /// Sorted. Empty stands for the empty name alone.
+    pub entries: Vec<Bytes>,
+}
+
+impl Terms {
+    pub const PLAIN: Self = Self {
+        limit: Limit::EXCLUSIVE,
+        tie: Tie::None,
+        serial: None,
+        min_end: 0,
+        cap: None,
+        vacated: false,
+        drain: None,
+        meta: Bytes::EMPTY,
+        entries: Vec::new(),
+    };
+}
+
+static PLAIN: Terms = Terms::PLAIN;
+static UNNAMED_ENTRY: [Bytes; 1] = [Bytes::EMPTY];
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub(crate) owner: Bytes,
+    pub(crate) fence: Fence,
+    pub(crate) granted: Micros,
+    pub(crate) deadline: Micros,
+    pub(crate) client: Option<ClientId>,
+    pub(crate) terms: Option<Box<Terms>>,
+}
+
+impl Place {
+    pub(crate) fn terms(&self) -> &Terms {
+        self.terms.as_deref().unwrap_or(&PLAIN)
+    }
+
+    pub(crate) fn terms_mut(&mut self) -> &mut Terms {
+        self.terms.get_or_insert_with(|| Box::new(Terms::PLAIN))
+    }
+
+    pub(crate) fn serial(&self) -> Serial {
+        self.terms().serial.unwrap_or(self.fence)
+    }
+
+    pub(crate) fn lease(&self) -> Lease {
+        let Terms { limit, tie, .. } = *self.terms();
+        Lease { fence: self.fence, limit, deadline: self.deadline, tie, client: self.client }
+    }
+
+    pub(crate) fn set_lease(&mut self, lease: Lease) {
+        if lease.fence != self.fence {
+            self.terms_mut().serial = Some(self.serial());
+        }
+        if (lease.limit, lease.tie) != (self.terms().limit, self.terms().tie) {
+            let terms = self.terms_mut();
+            (terms.limit, terms.tie) = (lease.limit, lease.tie);
+        }
+        (self.fence, self.deadline, self.client) = (lease.fence, lease.deadline, lease.client);
+    }
+
+    pub(crate) fn is_hold(&self) -> bool {
+        !self.terms().vacated
+    }
+
+    pub(crate) fn is_tied(&self) -> bool {
+        matches!(self.terms().tie, Tie::Alive(_))
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.terms().drain.is_some()
+    }
+
+    /// The deadline moved out to `time`, as far as the cap allows.
+    pub(crate) fn extended(&self, time: Micros) -> Micros {
+        self.deadline.max(self.terms().cap.map_or(time, |cap| time.min(cap)))
+    }
+
+    /// When the hold ends if its connection goes at `gone`.
+    pub(crate) fn end_if_gone(&self, gone: Micros) -> Micros {
+        match self.terms().tie {
+            Tie::Alive(ttl) => self.extended(gone + ttl),
+            Tie::None | Tie::Dropped => self.deadline,
+        }
+    }
+
+    /// When time alone next alters the place: its hold lapses, or a vacated place ends.
+    pub(crate) fn next_lapse(&self) -> Micros {
+        match *self.terms() {
+            Terms { vacated: true, min_end, .. } => min_end,
+            Terms { tie: Tie::Alive(_), cap: Some(cap), .. } => cap.max(self.deadline),
+            _ => self.deadline,
+        }
+    }
+
+    pub(crate) fn end(&self) -> Micros {
+        self.next_lapse().max(self.terms().min_end)
+    }
+
+    pub(crate) fn entries(&self) -> &[Bytes] {
+        let named = &self.terms().entries;
+        if named.is_empty() { &UNNAMED_ENTRY } else { named }
+    }
+
+    pub(crate) fn has_entry(&self, name: &Bytes) -> bool {
+        self.entries().binary_search(name).is_ok()
+    }
+
+    pub(crate) fn add_entry(&mut self, name: Bytes) {
+        if let Err(position) = self.entries().binary_search(&name) {
+            let entries = &mut self.terms_mut().entries;
+            if entries.is_empty() {
+                entries.push(Bytes::EMPTY);
+            }
+            entries.insert(position, name);
+        }
+    }
+
+    pub(crate) fn remove_entry(&mut self, name: &Bytes) {
+        if let Ok(position) = self.terms().entries.binary_search(name) {
+            self.terms_mut().entries.remove(position);
+        }
+    }
+
+    pub(crate) fn heap_size(&self) -> usize {
+        let text = |bytes: &Bytes| size_of::<Bytes>() + bytes.heap_size();
+        let terms = self.terms.as_deref().map_or(0, |terms| {
+            let texts = terms.entries.iter().chain(terms.drain.as_deref());
+            size_of::<Terms>() + terms.meta.heap_size() + texts.map(text).sum::<usize>()
+        });
+        self.owner.heap_size() + terms
+    }
+}

@@ -1,0 +1,75 @@
+//! Typed replies.
+
+use crate::bytes::Bytes;
+use crate::error::Error;
+use crate::history::LogEntry;
+use crate::place::{ClientId, Fence, Limit};
+
+pub type Answer = Result<Reply, Error>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Nil,
+    Number(u64),
+    Grant(Grant),
+    Info(Box<Info>),
+    Log(Vec<LogEntry>),
+    /// The caller waits; its answer comes from [`crate::Engine::next_answer`].
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub owner: Bytes,
+    pub fence: Fence,
+    pub valid_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Info {
+    pub holds: usize,
+    pub waiters: usize,
+    pub holders: Vec<HolderInfo>,
+    pub queue: Vec<WaiterInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HolderInfo {
+    pub owner: Bytes,
+    pub fence: Fence,
+    pub limit: Limit,
+    pub ttl_ms: u64,
+    pub age_ms: u64,
+    pub meta: Bytes,
+    pub entries: usize,
+    pub client: Option<ClientId>,
+    pub state: HoldState,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaiterInfo {
+    pub owner: Bytes,
+    pub limit: Limit,
+    pub waited_ms: u64,
+    pub meta: Bytes,
+    pub client: ClientId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HoldState {
+    Held,
+    KeepAlive,
+    Draining,
+    MinHold,
+}
+
+impl HoldState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::KeepAlive => "keepalive",
+            Self::Draining => "draining",
+            Self::MinHold => "minhold",
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The limits: those an operator can set, and the fixed ones.
+
+pub const MAX_OWNER_BYTES: usize = 256;
+pub const MAX_ENTRY_BYTES: usize = 256;
+/// For `META`, `REASON` and `MATCH`.
+pub const MAX_TEXT_BYTES: usize = 1024;
+pub const MAX_ENTRIES: usize = 1024;
+pub const MAX_KEYS: usize = 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub max_ttl_ms: u64,
+    pub max_holds: usize,
+    pub max_waiters: usize,
+    pub allow_eviction: bool,
+    pub failover_grace_ms: u64,
+    pub log_length: usize,
+}
+
+impl Settings {
+    pub const DEFAULT: Self = Self {
+        max_ttl_ms: 7 * 24 * 3600 * 1000,
+        max_holds: 100_000,
+        max_waiters: 100_000,
+        allow_eviction: false,
+        failover_grace_ms: 0,
+        log_length: 1024,
+    };
+
+    /// The largest value of a setting that is a time: ten years, far from any overflow.
+    pub const LONGEST_MS: u64 = 3650 * 24 * 3600 * 1000;
+}
