@@ -1,0 +1,245 @@
+//! Every command, once: handler, flags, keys, ACL categories and `COMMAND DOCS`.
+//!
+//! Only acquiring is `deny-oom`, so that holders can renew, release and hand over when memory is full.
+
+use std::ffi::CStr;
+
+use lock_engine::parse;
+
+use super::{apply, exec, run, run_counted};
+use crate::host::ArgKind::{Key, Number, OneOf, Pattern, Text, Token};
+use crate::host::{Arg, ArgKind, Command, DataType, KeySpec, handler};
+use crate::keyspace::GATE_COMMAND;
+use crate::stored::LeaseLock;
+
+const fn arg(name: &'static CStr, kind: ArgKind) -> Arg {
+    Arg { name, kind, token: None, optional: false, multiple: false }
+}
+
+const fn named(token: &'static CStr, name: &'static CStr, kind: ArgKind) -> Arg {
+    Arg { token: Some(token), ..arg(name, kind) }
+}
+
+const fn optional(arg: Arg) -> Arg {
+    Arg { optional: true, ..arg }
+}
+
+const KEY: Arg = arg(c"key", Key);
+const NUMKEYS: Arg = arg(c"numkeys", Number);
+const KEYS: Arg = Arg { multiple: true, ..KEY };
+const OWNER: Arg = arg(c"owner", Text);
+const TTL: Arg = arg(c"ttl", Number);
+const SHARED: Arg = named(c"SHARED", c"shared", Token);
+const LIMIT: Arg = named(c"LIMIT", c"n", Number);
+const ENTRY: Arg = optional(named(c"ENTRY", c"name", Text));
+const KEEPALIVE: Arg = optional(named(c"KEEPALIVE", c"keepalive", Token));
+const COUNT: Arg = optional(named(c"COUNT", c"count", Number));
+
+macro_rules! acquire_args {
+    ($($keys:expr),+) => {
+        &[
+            $($keys,)+
+            TTL,
+            optional(named(c"OWNER", c"id", Text)),
+            optional(named(c"WAIT", c"wait-ms", Number)),
+            optional(arg(c"mode", OneOf(&[SHARED, LIMIT]))),
+            optional(named(c"META", c"text", Text)),
+            ENTRY,
+            optional(named(c"MINHOLD", c"minhold-ms", Number)),
+            optional(named(c"MAXHOLD", c"maxhold-ms", Number)),
+            KEEPALIVE,
+            optional(named(c"LEGACY", c"legacy", Token)),
+            optional(named(c"HEAL", c"heal-ms", Number)),
+        ]
+    };
+}
+
+const PER_KEY: &CStr = c"O(K log N), for K keys with N holds and waiters each";
+
+const GATE: Command = Command {
+    name: GATE_COMMAND,
+    handler: handler!(|ctx, _| ctx.reply_number(1)),
+    arity: 2,
+    flags: c"write fast no-monitor no-slowlog",
+    categories: &["write"],
+    keys: KeySpec::WriteFirst,
+    summary: c"Internal: tests whether a key may be written.",
+    complexity: c"O(1)",
+    since: c"0.1.0",
+    args: &[KEY],
+};
+
+/// What most commands share.
+const USUAL: Command = Command {
+    flags: c"write fast",
+    categories: &["write", "lock"],
+    complexity: c"O(log N), for a lock with N holds and waiters",
+    ..GATE
+};
+
+const ADMIN: Command = Command { categories: &["admin", "dangerous"], ..USUAL };
+
+pub const COMMANDS: [Command; 15] = [
+    Command {
+        name: c"lock.acquire",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::acquire::<false>)),
+        arity: -3,
+        flags: c"write deny-oom fast",
+        categories: &["write", "blocking", "lock"],
+        summary: c"Takes a lock for ttl milliseconds, waiting in line if asked to. Returns owner, fence and validity.",
+        args: acquire_args!(KEY),
+        ..USUAL
+    },
+    Command {
+        name: c"lock.renew",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::renew::<false>)),
+        arity: -4,
+        summary: c"Makes a hold last at least ttl more milliseconds.",
+        args: &[KEY, OWNER, TTL, KEEPALIVE],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.release",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::release::<false>)),
+        arity: -3,
+        summary: c"Ends a hold or one of its entries, and hands the lock to the next waiter.",
+        args: &[KEY, OWNER, ENTRY],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.check",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::check)),
+        arity: 3,
+        flags: c"readonly fast",
+        categories: &["read", "lock"],
+        keys: KeySpec::ReadFirst,
+        summary: c"Returns the milliseconds that a hold is sure to last, or 0.",
+        args: &[KEY, OWNER],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.info",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::info)),
+        arity: -2,
+        flags: c"readonly",
+        categories: &["read", "lock"],
+        keys: KeySpec::ReadFirst,
+        summary: c"Describes a lock's holders and waiters.",
+        complexity: c"O(M log N), for M of a lock's N holds and waiters",
+        args: &[KEY, COUNT],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.macquire",
+        handler: handler!(|ctx, argv| run_counted(ctx, argv, parse::acquire::<true>)),
+        arity: -4,
+        flags: c"write deny-oom getkeys-api",
+        categories: &["write", "blocking", "lock"],
+        keys: KeySpec::WriteCounted,
+        summary: c"Takes several locks, all or none, under one fence.",
+        complexity: PER_KEY,
+        args: acquire_args!(NUMKEYS, KEYS),
+        ..USUAL
+    },
+    Command {
+        name: c"lock.mrenew",
+        handler: handler!(|ctx, argv| run_counted(ctx, argv, parse::renew::<true>)),
+        arity: -5,
+        flags: c"write getkeys-api",
+        keys: KeySpec::WriteCounted,
+        summary: c"Renews several holds, all or none.",
+        complexity: PER_KEY,
+        args: &[NUMKEYS, KEYS, OWNER, TTL, KEEPALIVE],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.mrelease",
+        handler: handler!(|ctx, argv| run_counted(ctx, argv, parse::release::<true>)),
+        arity: -4,
+        flags: c"write getkeys-api",
+        keys: KeySpec::WriteCounted,
+        summary: c"Releases several holds, and returns how many.",
+        complexity: PER_KEY,
+        args: &[NUMKEYS, KEYS, OWNER, ENTRY],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.convert",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::convert)),
+        arity: -4,
+        summary: c"Changes a hold's limit, with no gap and no wait.",
+        args: &[KEY, OWNER, arg(c"mode", OneOf(&[named(c"EXCLUSIVE", c"exclusive", Token), SHARED, LIMIT]))],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.exec",
+        handler: handler!(exec),
+        arity: -4,
+        flags: c"write getkeys-api",
+        keys: KeySpec::WriteFirstAndMore,
+        summary: c"Runs one command only if the owner holds the lock.",
+        complexity: c"O(log N), for a lock with N holds, plus that of the command",
+        args: &[
+            KEY,
+            OWNER,
+            optional(named(c"RELEASE", c"release", Token)),
+            arg(c"command", Text),
+            Arg { multiple: true, ..optional(arg(c"arg", Text)) },
+        ],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.await",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::await_change)),
+        arity: -3,
+        flags: c"readonly",
+        categories: &["read", "blocking", "lock"],
+        keys: KeySpec::ReadFirst,
+        summary: c"Waits for holds to end, or for a new holder, without joining the queue.",
+        args: &[
+            KEY,
+            arg(c"ms", Number),
+            optional(arg(
+                c"until",
+                OneOf(&[named(c"ENDED", c"ended-fence", Number), named(c"AFTER", c"after-fence", Number)]),
+            )),
+        ],
+        ..USUAL
+    },
+    Command {
+        name: c"lock.break",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::break_places)),
+        arity: -3,
+        flags: c"write admin",
+        summary: c"Ends or drains holds, whoever owns them.",
+        complexity: c"O(M log N), for M of a lock's N holds",
+        args: &[
+            KEY,
+            arg(c"target", OneOf(&[named(c"FENCE", c"fence", Number), named(c"ALL", c"all", Token)])),
+            optional(named(c"DRAIN", c"drain", Token)),
+            optional(named(c"REASON", c"text", Text)),
+        ],
+        ..ADMIN
+    },
+    Command {
+        name: c"lock.log",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::log)),
+        arity: -1,
+        flags: c"admin allow-stale allow-loading",
+        keys: KeySpec::None,
+        summary: c"Lists the latest holds that ended other than by release.",
+        complexity: c"O(N), for N entries in the log",
+        args: &[COUNT, optional(named(c"MATCH", c"pattern", Pattern))],
+        ..ADMIN
+    },
+    Command {
+        name: LeaseLock::REBUILD_COMMAND,
+        handler: handler!(apply),
+        arity: 3,
+        categories: &["write"],
+        summary: c"Internal: carries changes to replicas and the AOF.",
+        args: &[KEY, arg(c"batch", Text)],
+        ..USUAL
+    },
+    GATE,
+];

@@ -1,0 +1,69 @@
+//! What happens in the server without us, turned into notices. Nothing is granted here: a write from inside a keyspace
+//! event would replicate before the command that caused it.
+
+use std::ffi::CStr;
+
+use lock_engine::{ClientId, Key, Notice};
+
+use crate::host::{Context, Flags, Listener, Name, ServerEvent, Str};
+use crate::state;
+use crate::stored::{self, LeaseLock};
+
+pub struct Events;
+
+impl Listener for Events {
+    fn server_event(event: ServerEvent) {
+        let notice = match event {
+            ServerEvent::Promoted => Some(Notice::Promoted),
+            ServerEvent::LoadingEnded => Flags::of_server().is_primary().then_some(Notice::Promoted),
+            ServerEvent::Demoted => Some(Notice::Demoted),
+            ServerEvent::Flushed(db) => Some(Notice::Flushed(db)),
+            ServerEvent::Swapped(a, b) => Some(Notice::Swapped(a, b)),
+            ServerEvent::Disconnected(client) => ClientId::new(client).map(Notice::Disconnected),
+            ServerEvent::Cron => Some(Notice::Patrol),
+        };
+        notice.into_iter().for_each(state::notice);
+    }
+
+    #[inline]
+    fn key_event(ctx: &Context, event: &CStr, name: Str<'_>) {
+        let key = || Key::new(ctx.db(), name.bytes());
+        match event.to_bytes() {
+            b"expire" | b"persist" => drop(repair_expiry(ctx, name)),
+            b"loaded" if stored::take_just_loaded() => drop(repair_expiry(ctx, Name::copy(name.bytes()).as_str())),
+            b"restore" if stored::take_just_loaded() => adopt(ctx, name),
+            b"rename_to" | b"move_to" => adopt(ctx, name),
+            b"evicted" => return state::notice(Notice::Evicted(key())),
+            _ => {}
+        }
+        // A string that somebody waits for with `LEGACY` has no `unlink` of ours.
+        if state::has_waiters() {
+            state::notice(Notice::Touched(key()));
+        }
+    }
+
+    fn info(field: &mut dyn FnMut(&str, u64)) {
+        for (name, value) in state::with_engine(|engine, now| engine.statistics(now)).into_iter().flatten() {
+            field(name, value);
+        }
+    }
+}
+
+/// Puts a lock's expiry back. Every node does so for itself: if the primary replicated the repair, it would reach a
+/// replica before the command that made it necessary.
+#[inline]
+fn repair_expiry<'a>(ctx: &'a Context, name: Str<'_>) -> crate::host::Key<'a, LeaseLock> {
+    let mut key = ctx.open::<LeaseLock>(name, true);
+    if let Some(expiry_ms) = key.value().and_then(|lock| lock.expiry_ms())
+        && key.expiry_ms() != Some(expiry_ms)
+    {
+        key.set_expiry_ms(expiry_ms);
+    }
+    key
+}
+
+fn adopt(ctx: &Context, name: Str<'_>) {
+    if let Some(lock) = repair_expiry(ctx, name).value() {
+        state::notice(Notice::arrived(Key::new(ctx.db(), name.bytes()), lock));
+    }
+}

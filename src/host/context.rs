@@ -1,0 +1,121 @@
+//! The context that Redis gives to a command or callback.
+
+use std::ffi::{CStr, c_int};
+use std::ptr;
+
+use redis_module::raw::{self, RedisModuleCtx};
+
+use super::Str;
+
+/// Callbacks only ever lend one out, so it cannot outlive their call.
+pub struct Context {
+    pub(super) raw: *mut RedisModuleCtx,
+}
+
+#[derive(Clone, Copy)]
+pub struct Flags(u32);
+
+impl Flags {
+    /// The flags that describe the server, rather than a client.
+    pub fn of_server() -> Self {
+        // SAFETY: this function accepts a null context.
+        Self(unsafe { api!(RedisModule_GetContextFlags(ptr::null_mut())) } as u32)
+    }
+
+    fn any(self, flags: u32) -> bool {
+        self.0 & flags != 0
+    }
+
+    pub fn is_primary(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_MASTER)
+    }
+
+    pub fn is_cluster(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
+    }
+
+    pub fn is_loading(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
+    }
+
+    pub fn may_evict(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)
+    }
+
+    pub fn in_script(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_LUA)
+    }
+
+    pub fn may_block(self) -> bool {
+        !self.in_script() && !self.any(raw::REDISMODULE_CTX_FLAGS_MULTI | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING)
+    }
+
+    /// The command comes from our primary, or from the node that is handing us a slot.
+    pub fn is_replicated(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED)
+    }
+}
+
+impl Context {
+    /// # Safety
+    /// The context outlives the result.
+    pub(super) unsafe fn new(raw: *mut RedisModuleCtx) -> Self {
+        Self { raw }
+    }
+
+    #[inline]
+    pub fn flags(&self) -> Flags {
+        // SAFETY: the context is live.
+        Flags(unsafe { api!(RedisModule_GetContextFlags(self.raw)) } as u32)
+    }
+
+    /// `u64::MAX` while the AOF is loaded, and 0 with no client.
+    #[inline]
+    pub fn client_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId(self.raw)) }
+    }
+
+    #[inline]
+    pub fn db(&self) -> u32 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetSelectedDb(self.raw)) as u32 }
+    }
+
+    pub fn select(&self, db: u32) {
+        // SAFETY: the context is live, and Redis checks the number.
+        unsafe { api!(RedisModule_SelectDb(self.raw, db as c_int)) };
+    }
+
+    /// Sends `command key argument` to the replicas and the AOF.
+    #[inline]
+    pub fn replicate(&self, command: &CStr, key: Str<'_>, argument: &[u8]) {
+        // SAFETY: the arguments match the format: a string, then a buffer and its length.
+        unsafe {
+            api!(RedisModule_Replicate(
+                self.raw,
+                command.as_ptr(),
+                c"sb".as_ptr(),
+                key.raw,
+                argument.as_ptr(),
+                argument.len()
+            ))
+        };
+    }
+
+    /// For `WATCH` and client-side caching.
+    #[inline]
+    pub fn signal_modified(&self, key: Str<'_>) {
+        // SAFETY: the context and the string are live.
+        unsafe { api!(RedisModule_SignalModifiedKey(self.raw, key.raw)) };
+    }
+
+    /// Fires a keyspace event of class `d`.
+    #[inline]
+    pub fn notify(&self, event: &CStr, key: Str<'_>) {
+        // SAFETY: the context and both strings are live.
+        unsafe {
+            api!(RedisModule_NotifyKeyspaceEvent(self.raw, raw::REDISMODULE_NOTIFY_MODULE, event.as_ptr(), key.raw))
+        };
+    }
+}

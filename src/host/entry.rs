@@ -1,0 +1,80 @@
+//! Loading the module.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::panic;
+
+use redis_module::alloc::RedisAlloc;
+use redis_module::raw;
+
+use super::{Context, ERR, OK, guarded, log, server, timer};
+
+/// So that locks count in `used_memory` and against `maxmemory`.
+#[global_allocator]
+static ALLOCATOR: RedisAlloc = RedisAlloc;
+
+/// Valkey refuses atomic slot migration while any module lacks this option. Redis ignores it.
+const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+
+const OPTIONS: u32 = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+    | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
+    | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
+    | HANDLE_ATOMIC_SLOT_MIGRATION;
+
+/// Defines the symbol that Redis looks for.
+macro_rules! export_module {
+    ($name:expr, $load:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn RedisModule_OnLoad(
+            ctx: *mut std::ffi::c_void,
+            _argv: *mut std::ffi::c_void,
+            argc: std::ffi::c_int,
+        ) -> std::ffi::c_int {
+            // SAFETY: only Redis calls this, with the context for loading.
+            unsafe { $crate::host::on_load(ctx, argc, $name, $load) }
+        }
+    };
+}
+pub(crate) use export_module;
+
+/// # Safety
+/// `ctx` is the context that Redis gave to `RedisModule_OnLoad`.
+pub unsafe fn on_load(
+    ctx: *mut c_void,
+    argc: c_int,
+    name: &CStr,
+    load: fn(&Context) -> Result<(), &'static str>,
+) -> c_int {
+    let part = |text: &str| text.parse::<c_int>().unwrap_or(0);
+    let version = part(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
+        + part(env!("CARGO_PKG_VERSION_MINOR")) * 100
+        + part(env!("CARGO_PKG_VERSION_PATCH"));
+    // SAFETY: this fills in the API table, and nothing has allocated before it.
+    if unsafe { raw::Export_RedisModule_Init(ctx.cast(), name.as_ptr(), version, raw::REDISMODULE_APIVER_1 as c_int) }
+        != OK
+    {
+        return ERR;
+    }
+    // SAFETY: the context lasts for this call.
+    let ctx = unsafe { Context::new(ctx.cast()) };
+    let outcome = guarded(|| {
+        if server::version() < 0x07_00_00 {
+            return Err("it needs Redis 7.0 or newer, or Valkey; this server is older");
+        } else if argc > 0 {
+            return Err("it takes no arguments; give settings as lock.* lines in redis.conf, or by MODULE LOADEX");
+        }
+        panic::set_hook(Box::new(|panic| log(&format!("internal error: {panic}"))));
+        // SAFETY: the context is live. A second call would overwrite the first, so this is the only one.
+        unsafe { api!(RedisModule_SetModuleOptions(ctx.raw, OPTIONS as c_int)) };
+        timer::prepare(&ctx);
+        load(&ctx)
+    });
+    match outcome {
+        Some(Ok(())) => OK,
+        Some(Err(cause)) => {
+            guarded(|| log(&format!("redis-lock cannot load: {cause}")));
+            ERR
+        }
+        None => ERR,
+    }
+}

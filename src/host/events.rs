@@ -1,0 +1,122 @@
+//! Server events, keyspace events and `INFO`.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleInfoCtx, RedisModuleString};
+
+use super::{Context, OK, Str, check, guarded};
+
+pub enum ServerEvent {
+    Promoted,
+    Demoted,
+    LoadingEnded,
+    /// One database, or all.
+    Flushed(Option<u32>),
+    Swapped(u32, u32),
+    Disconnected(u64),
+    /// `hz` times a second.
+    Cron,
+}
+
+pub trait Listener {
+    fn server_event(event: ServerEvent);
+
+    /// For the classes generic, evicted and loaded. The key of a `loaded` event must be copied before it is opened.
+    fn key_event(ctx: &Context, event: &CStr, key: Str<'_>);
+
+    fn info(field: &mut dyn FnMut(&str, u64));
+}
+
+const SERVER_EVENTS: [u64; 6] = [
+    raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+    raw::REDISMODULE_EVENT_LOADING,
+    raw::REDISMODULE_EVENT_FLUSHDB,
+    raw::REDISMODULE_EVENT_SWAPDB,
+    raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+    raw::REDISMODULE_EVENT_CRON_LOOP,
+];
+
+impl Context {
+    pub fn listen<L: Listener>(&self) -> Result<(), &'static str> {
+        let classes =
+            raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_EVICTED | raw::REDISMODULE_NOTIFY_LOADED;
+        // SAFETY: the context is the one for loading, and `decode` reads version 1 of each event's data.
+        unsafe {
+            for id in SERVER_EVENTS {
+                let event = RedisModuleEvent { id, dataver: 1 };
+                check(
+                    api!(RedisModule_SubscribeToServerEvent(self.raw, event, Some(on_server_event::<L>))),
+                    "a server event was refused",
+                )?;
+            }
+            check(
+                api!(RedisModule_SubscribeToKeyspaceEvents(self.raw, classes, Some(on_key_event::<L>))),
+                "keyspace events were refused",
+            )?;
+            check(api!(RedisModule_RegisterInfoFunc(self.raw, Some(on_info::<L>))), "the INFO section was refused")
+        }
+    }
+}
+
+/// # Safety
+/// `data` is what Redis passed with this event.
+unsafe fn decode(event: u64, subevent: u64, data: *mut c_void) -> Option<ServerEvent> {
+    // SAFETY: each cast is to the structure that Redis documents for that event.
+    Some(unsafe {
+        match (event, subevent) {
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER) => {
+                ServerEvent::Promoted
+            }
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => ServerEvent::Demoted,
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => ServerEvent::LoadingEnded,
+            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
+                ServerEvent::Flushed((*data.cast::<raw::RedisModuleFlushInfo>()).dbnum.try_into().ok())
+            }
+            (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+                let swap = &*data.cast::<raw::RedisModuleSwapDbInfo>();
+                ServerEvent::Swapped(swap.dbnum_first as u32, swap.dbnum_second as u32)
+            }
+            (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
+                ServerEvent::Disconnected((*data.cast::<raw::RedisModuleClientInfo>()).id)
+            }
+            (raw::REDISMODULE_EVENT_CRON_LOOP, _) => ServerEvent::Cron,
+            _ => return None,
+        }
+    })
+}
+
+unsafe extern "C" fn on_server_event<L: Listener>(
+    _: *mut RedisModuleCtx,
+    event: RedisModuleEvent,
+    subevent: u64,
+    data: *mut c_void,
+) {
+    // SAFETY: the data belongs to the event.
+    guarded(|| unsafe { decode(event.id, subevent, data) }.map(L::server_event));
+}
+
+unsafe extern "C" fn on_key_event<L: Listener>(
+    ctx: *mut RedisModuleCtx,
+    _: c_int,
+    event: *const c_char,
+    key: *mut RedisModuleString,
+) -> c_int {
+    // SAFETY: all three last for this call.
+    guarded(|| unsafe { L::key_event(&Context::new(ctx), CStr::from_ptr(event), Str::new(key)) });
+    OK
+}
+
+unsafe extern "C" fn on_info<L: Listener>(ctx: *mut RedisModuleInfoCtx, crash_report: c_int) {
+    // After a crash, even the allocator cannot be trusted.
+    if crash_report != 0 {
+        return;
+    }
+    // SAFETY: the context lasts for this call, and Redis copies each name.
+    guarded(|| unsafe {
+        if api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) == OK {
+            L::info(&mut |name, value| {
+                api!(RedisModule_InfoAddFieldULongLong(ctx, CString::new(name).unwrap_or_default().as_ptr(), value));
+            });
+        }
+    });
+}

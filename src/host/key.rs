@@ -1,0 +1,110 @@
+//! An open key.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use redis_module::raw::{self, RedisModuleKey};
+
+use super::{Context, DataType, Str, data_type};
+
+/// A miss is normal for a lock, so it is neither counted nor announced. Redis 7.0 ignores these bits.
+const QUIET: u32 = raw::REDISMODULE_OPEN_KEY_NONOTIFY | raw::REDISMODULE_OPEN_KEY_NOSTATS;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum KeyKind {
+    Empty,
+    String,
+    Ours,
+    Other,
+}
+
+/// The value is borrowed from this handle, so a key must not be open twice at once.
+pub struct Key<'a, T: DataType> {
+    /// Null for an absent key that was opened to read, which every function used on it accepts.
+    raw: *mut RedisModuleKey,
+    value: Option<NonNull<T::Value>>,
+    kind: KeyKind,
+    context: PhantomData<&'a Context>,
+}
+
+impl Context {
+    /// Opening may expire the key, which calls back into the module.
+    #[inline]
+    pub fn open<T: DataType>(&self, name: Str<'_>, write: bool) -> Key<'_, T> {
+        let mode = raw::REDISMODULE_READ | QUIET | if write { raw::REDISMODULE_WRITE } else { 0 };
+        // SAFETY: the context is live, and the handle keeps its own reference to the name. The value is a `T::Value`
+        // because the key has the module's one type.
+        let (raw, kind, value) = unsafe {
+            let raw = api!(RedisModule_OpenKey(self.raw, name.raw, mode as c_int));
+            match api!(RedisModule_KeyType(raw)) as isize {
+                raw::REDISMODULE_KEYTYPE_EMPTY => (raw, KeyKind::Empty, None),
+                raw::REDISMODULE_KEYTYPE_STRING => (raw, KeyKind::String, None),
+                raw::REDISMODULE_KEYTYPE_MODULE
+                    if api!(RedisModule_ModuleTypeGetType(raw)) == data_type::registered() =>
+                {
+                    (raw, KeyKind::Ours, NonNull::new(api!(RedisModule_ModuleTypeGetValue(raw)).cast()))
+                }
+                _ => (raw, KeyKind::Other, None),
+            }
+        };
+        Key { raw, value, kind, context: PhantomData }
+    }
+}
+
+impl<T: DataType> Key<'_, T> {
+    pub fn kind(&self) -> KeyKind {
+        self.kind
+    }
+
+    pub fn value(&self) -> Option<&T::Value> {
+        // SAFETY: the value lives until the key is deleted or replaced, which takes `&mut self`.
+        self.value.map(|value| unsafe { value.as_ref() })
+    }
+
+    pub fn value_mut(&mut self) -> Option<&mut T::Value> {
+        // SAFETY: as above, and no other handle is open on this key.
+        self.value.map(|mut value| unsafe { value.as_mut() })
+    }
+
+    /// Replaces whatever the key holds, and clears its expiry.
+    #[inline]
+    pub fn set_value(&mut self, value: Box<T::Value>) {
+        assert!(!self.raw.is_null(), "the key is open to write");
+        let value = Box::into_raw(value);
+        // SAFETY: Redis takes the box over, and gives it back to the type's `free`.
+        unsafe { api!(RedisModule_ModuleTypeSetValue(self.raw, data_type::registered(), value.cast())) };
+        (self.kind, self.value) = (KeyKind::Ours, NonNull::new(value));
+    }
+
+    #[inline]
+    pub fn delete(&mut self) {
+        if self.kind != KeyKind::Empty {
+            (self.kind, self.value) = (KeyKind::Empty, None);
+            // SAFETY: the key exists, so the handle is not null, and we keep no pointer to its value.
+            unsafe { api!(RedisModule_DeleteKey(self.raw)) };
+        }
+    }
+
+    pub fn expiry_ms(&self) -> Option<u64> {
+        // SAFETY: the key exists, so the handle is not null.
+        (self.kind != KeyKind::Empty).then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw)) })?.try_into().ok()
+    }
+
+    /// Neither replicates nor fires an event.
+    #[inline]
+    pub fn set_expiry_ms(&mut self, time: u64) {
+        if self.kind != KeyKind::Empty {
+            // SAFETY: the key exists, so the handle is not null.
+            unsafe { api!(RedisModule_SetAbsExpire(self.raw, time as i64)) };
+        }
+    }
+}
+
+impl<T: DataType> Drop for Key<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the handle is closed once, while its context is live.
+        unsafe { api!(RedisModule_CloseKey(self.raw)) }
+    }
+}

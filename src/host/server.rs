@@ -1,0 +1,38 @@
+//! Calls that need no context.
+
+use std::ffi::CString;
+use std::ptr;
+
+use redis_module::raw;
+
+use super::OK;
+
+/// As 0x00MMmmpp. 0 for a server too old to tell.
+pub(super) fn version() -> i32 {
+    // SAFETY: the table is written only while loading, and the function has no preconditions.
+    unsafe { raw::RedisModule_GetServerVersion.map_or(0, |version| version()) }
+}
+
+/// Logs a warning as one line, whatever bytes it holds.
+pub fn log(message: &str) {
+    let line = CString::new(message.replace(char::is_control, " ")).unwrap_or_default();
+    // SAFETY: the context may be null, and the format takes exactly one C string.
+    unsafe { api!(RedisModule_Log(ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), line.as_ptr())) }
+}
+
+#[inline]
+pub fn monotonic_micros() -> u64 {
+    // SAFETY: no preconditions.
+    unsafe { api!(RedisModule_MonotonicMicroseconds()) }
+}
+
+/// During `CLIENT PAUSE` or a failover, when a write of ours would crash the server.
+pub fn writes_are_paused() -> bool {
+    // SAFETY: no preconditions.
+    unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
+}
+
+pub fn client_exists(id: u64) -> bool {
+    // SAFETY: with a null pointer, Redis only looks the client up.
+    unsafe { api!(RedisModule_GetClientInfoById(ptr::null_mut(), id)) == OK }
+}

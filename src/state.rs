@@ -1,0 +1,161 @@
+//! The one engine, and what follows each use of it: take in news, wake clients, arm the timer.
+//!
+//! Opening a key can expire it, which calls back into the module while the engine is in use. So callbacks never
+//! borrow the engine: they leave a notice, which is taken in as soon as the engine is free.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex, PoisonError, TryLockError};
+use std::time::UNIX_EPOCH;
+
+use lock_engine::{Answer, Caller, ClientId, Engine, Error, Micros, Notice, Now, Reply, Request, Step};
+
+use crate::host::{self, Alarm, Blocked, Blocking, Context, Timer};
+use crate::keyspace::Keyspace;
+use crate::{replies, settings};
+
+/// The two clocks are read a moment apart, so one deadline comes out a little different each time.
+const JITTER: Micros = 100;
+
+struct State {
+    engine: Engine,
+    blocked: BTreeMap<ClientId, Blocked<Waits>>,
+    /// With the time that it is for, on the steady clock.
+    timer: Option<(Timer, Micros)>,
+}
+
+/// Never contended: Redis's global lock is held whenever we run. Not thread-local, because another module may call
+/// our commands from a thread of its own.
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
+    Mutex::new(State { engine: Engine::new(settings::current()), blocked: BTreeMap::new(), timer: None })
+});
+static NOTICES: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
+static HAS_NOTICES: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn now() -> Now {
+    let wall = UNIX_EPOCH.elapsed().unwrap_or_default();
+    Now { wall: wall.as_secs() * 1_000_000 + u64::from(wall.subsec_micros()), steady: host::monotonic_micros() }
+}
+
+/// `None` if the engine is in use further up the stack.
+#[inline]
+fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
+    let mut state = match STATE.try_lock() {
+        Ok(state) => state,
+        // A bug in one command must not take every lock out of service.
+        Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+        Err(TryLockError::WouldBlock) => return None,
+    };
+    state.engine.settings = settings::current();
+    let now = now();
+    let result = work(&mut state, now);
+    state.follow_up(now);
+    Some(result)
+}
+
+pub fn with_engine<R>(work: impl FnOnce(&mut Engine, Now) -> R) -> Option<R> {
+    with_state(|state, now| work(&mut state.engine, now))
+}
+
+/// Runs a client's request, and blocks the client if that is the answer.
+#[inline]
+pub fn execute(ctx: &Context, keyspace: &Keyspace<'_>, request: &Request) -> Answer {
+    let client = ClientId::new(ctx.client_id()).unwrap_or(ClientId::MAX);
+    let caller = Caller { client, may_block: keyspace.flags.may_block(), in_script: keyspace.flags.in_script() };
+    let answer = with_state(|state, now| {
+        let answer = Step::new(&mut state.engine, keyspace, now).execute(caller, request);
+        if matches!(answer, Ok(Reply::Blocked)) {
+            state.blocked.insert(client, ctx.block());
+        }
+        answer
+    });
+    answer.unwrap_or(Err(Error::Reentered))
+}
+
+pub fn notice(notice: Notice) {
+    NOTICES.lock().unwrap_or_else(PoisonError::into_inner).push(notice);
+    HAS_NOTICES.store(true, Relaxed);
+    with_state(|_, _| ());
+}
+
+/// Whether anybody is blocked. It spares other people's commands the cost of a notice.
+pub fn has_waiters() -> bool {
+    STATE.try_lock().map_or(true, |state| !state.blocked.is_empty())
+}
+
+impl State {
+    #[inline]
+    fn follow_up(&mut self, now: Now) {
+        if HAS_NOTICES.load(Relaxed) {
+            self.take_in_notices(now);
+        }
+        while let Some((client, answer)) = self.engine.next_answer() {
+            if let Some(blocked) = self.blocked.remove(&client) {
+                blocked.answer(answer);
+            }
+        }
+        // A timer that is early stays: one idle tick is cheaper than moving it with every command.
+        if let Some(delay) = self.engine.next_tick(now)
+            && self.timer.as_ref().is_none_or(|(_, time)| now.steady + delay + JITTER < *time)
+        {
+            self.stop_timer();
+            self.timer = Some((Timer::start::<Waits>(delay.div_ceil(1000)), now.steady + delay));
+        }
+    }
+
+    fn take_in_notices(&mut self, now: Now) {
+        HAS_NOTICES.store(false, Relaxed);
+        let notices = mem::take(&mut *NOTICES.lock().unwrap_or_else(PoisonError::into_inner));
+        for notice in notices {
+            match notice {
+                Notice::Unblocked(client) => drop(self.blocked.remove(&client)),
+                // Redis's timers follow the wall clock, so one that was set before a step of it is stranded.
+                Notice::Patrol => self.stop_timer(),
+                _ => {}
+            }
+            self.engine.notice(notice, now);
+        }
+    }
+
+    fn stop_timer(&mut self) {
+        if let Some((timer, _)) = self.timer.take() {
+            timer.stop();
+        }
+    }
+}
+
+struct Waits;
+
+impl Alarm for Waits {
+    fn ring(ctx: &Context) {
+        with_state(|state, now| {
+            state.timer = None;
+            Step::new(&mut state.engine, &Keyspace::new(ctx, None), now).tick();
+        });
+    }
+}
+
+impl Blocking for Waits {
+    type Answer = Answer;
+
+    fn reply(ctx: &Context, answer: &Answer) {
+        replies::send(ctx, answer);
+    }
+
+    fn interrupted(ctx: &Context, command: &[u8]) {
+        Self::gone(ctx.client_id());
+        replies::send(
+            ctx,
+            &Ok(if command.eq_ignore_ascii_case(b"lock.await") { Reply::Number(0) } else { Reply::Nil }),
+        );
+    }
+
+    fn gone(client: u64) {
+        if let Some(client) = ClientId::new(client) {
+            notice(Notice::Unblocked(client));
+        }
+    }
+}
