@@ -1,0 +1,87 @@
+//! A server whose instructions are counted.
+
+use std::fs;
+use std::path::PathBuf;
+
+use testkit::{Server, ServerBuilder};
+
+use crate::lab::Lab;
+
+/// `CONFIG GET dir` is the one command here that calls `getcwd`, so it cuts the count at an exact place in the
+/// stream of commands, even in a server without symbols.
+const WRAPPER: &str = "valgrind --tool=callgrind --vgdb=no --dump-before=getcwd --callgrind-out-file=callgrind";
+
+pub struct Callgrind {
+    pub server: Server,
+    control: testkit::Client,
+    keep: Option<PathBuf>,
+}
+
+impl Callgrind {
+    pub fn start(lab: &Lab, builder: ServerBuilder) -> Self {
+        let server = builder.wrapper(WRAPPER).start();
+        let mut control = server.client();
+        // The server's periodic work would make a count depend on how long it took.
+        control.ok("DEBUG PAUSE-CRON 1");
+        Self { server, control, keep: lab.keep.as_ref().map(|dir| dir.join(file_name(&lab.name))) }
+    }
+
+    /// The server's instructions while `work` runs. `name` names the file that is kept.
+    pub async fn count(&mut self, name: &str, work: impl Future<Output = ()>) -> f64 {
+        self.dump();
+        work.await;
+        let profile = self.dump();
+        if let Some(dir) = &self.keep {
+            let file = dir.join(format!("{}.callgrind", file_name(name)));
+            let written = fs::create_dir_all(dir).and_then(|()| fs::write(&file, &profile));
+            written.unwrap_or_else(|error| panic!("cannot write {file:?}: {error}"));
+        }
+        let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok());
+        total.expect("callgrind's file has a total")
+    }
+
+    /// The profile since the last dump.
+    fn dump(&mut self) -> String {
+        self.control.call("CONFIG GET dir");
+        let files = (1..).map(|part| self.server.dir().join(format!("callgrind.{part}")));
+        let newest = files.take_while(|file| file.exists()).last().expect("callgrind has dumped");
+        let profile = fs::read_to_string(&newest).expect("callgrind's file is text");
+        // Emptied, it cannot be mistaken for the next one.
+        fs::write(newest, "").expect("the server's folder is ours");
+        profile
+    }
+}
+
+impl Drop for Callgrind {
+    /// With its periodic work paused, the server would not notice a request to exit.
+    fn drop(&mut self) {
+        self.server.kill();
+    }
+}
+
+fn file_name(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::connection::Connection;
+    use crate::step::Step;
+
+    #[test]
+    fn a_count_covers_its_own_work_and_no_other() {
+        let lab = Lab::new(testkit::server_binary(), true, None).unwrap();
+        let mut callgrind = Callgrind::start(&lab, lab.server().without_module());
+        let counts = crate::lab::block_on(async {
+            let (mut connection, mut counts) = (Connection::open(&callgrind.server).await, Vec::new());
+            for count in [4000, 1000] {
+                let pings = (0..count).map(|_| Step::text("PING", "PONG"));
+                counts.push(callgrind.count("pings", connection.pipeline(pings)).await);
+            }
+            counts
+        });
+        assert!((3.5..4.5).contains(&(counts[0] / counts[1])), "{counts:?}");
+    }
+}

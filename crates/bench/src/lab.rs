@@ -1,0 +1,65 @@
+//! What a section runs in: one server binary, one size of load, one client thread.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use testkit::{Server, ServerBuilder};
+
+/// Far more than any section takes on a busy machine; a reply that never comes ends the run here.
+const SECTION_LIMIT: Duration = Duration::from_secs(900);
+
+/// The largest crowd is 5,000 clients.
+const OPEN_FILES: u64 = 10_240;
+
+pub struct Lab {
+    /// Such as `Redis 8.8.0`.
+    pub name: String,
+    pub allocator: String,
+    /// Where callgrind's files are kept.
+    pub keep: Option<PathBuf>,
+    binary: PathBuf,
+    smoke: bool,
+}
+
+impl Lab {
+    pub fn new(binary: PathBuf, smoke: bool, keep: Option<PathBuf>) -> Result<Self, String> {
+        let banner = version_of(&binary)?;
+        let word = |prefix: &str| {
+            let found = banner.split(' ').find_map(|word| word.strip_prefix(prefix));
+            found.ok_or_else(|| format!("{binary:?} is not a Redis or Valkey server"))
+        };
+        let (name, allocator) = (format!("{} {}", word("")?, word("v=")?), word("malloc=")?.to_owned());
+        Ok(Self { name, allocator, keep, binary, smoke })
+    }
+
+    pub fn server(&self) -> ServerBuilder {
+        Server::builder().binary(&self.binary)
+    }
+
+    /// How much to do: the first in a real run, the second in a smoke run.
+    pub fn size<T>(&self, full: T, smoke: T) -> T {
+        if self.smoke { smoke } else { full }
+    }
+}
+
+pub fn version_of(program: &Path) -> Result<String, String> {
+    let output = Command::new(program).arg("--version").output();
+    let output = output.map_err(|error| format!("cannot run {program:?}: {error}"))?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// The servers inherit the limit.
+pub fn allow_many_connections() -> Result<(), String> {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit { current: limit.current.map(|files| files.max(OPEN_FILES)), ..limit };
+    setrlimit(Resource::Nofile, raised).map_err(|error| format!("cannot allow {OPEN_FILES} open files: {error}"))
+}
+
+/// Runs every client on this one thread, which leaves the other core to the server.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let bounded = async { tokio::time::timeout(SECTION_LIMIT, work).await };
+    tokio::task::LocalSet::new().block_on(&runtime, bounded).expect("the server answers")
+}

@@ -1,0 +1,36 @@
+//! What one client sees when it waits for each reply.
+
+use std::time::Instant;
+
+use crate::connection::Connection;
+use crate::lab::Lab;
+use crate::lua;
+use crate::recipe::{PAIRS, UPDATES};
+use crate::report::{Report, Table};
+use crate::stats::{interleave, median_and_p99};
+
+pub async fn measure(lab: &Lab, report: &mut Report) {
+    let (rounds, uses) = lab.size((20, 250), (1, 20));
+    let server = lab.server().start();
+    lua::load(&server);
+    let mut connection = Connection::open(&server).await;
+    let recipes = [&PAIRS[..], &UPDATES].concat();
+    let samples = interleave(rounds, &recipes, async |recipe| {
+        let mut times_us = Vec::new();
+        if recipe.runs_on(&server) {
+            for steps in recipe.prepare(&mut connection, uses).await {
+                let start = Instant::now();
+                for step in &steps {
+                    connection.run(step).await;
+                }
+                times_us.push(start.elapsed().as_secs_f64() * 1e6);
+            }
+        }
+        times_us
+    })
+    .await;
+
+    let summary = |times_us: Vec<f64>| if times_us.is_empty() { times_us } else { median_and_p99(&times_us) };
+    let rows = recipes.iter().zip(samples).map(|(recipe, rounds)| (recipe.name(), summary(rounds.concat())));
+    report.tables.push(Table::new("Latency with no pipelining, µs: median / p99", &[0, 0], rows));
+}

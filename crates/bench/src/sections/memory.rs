@@ -1,0 +1,36 @@
+//! What a held lock costs in `used_memory`.
+
+use crate::connection::Connection;
+use crate::lab::Lab;
+use crate::lua;
+use crate::report::Bound::AtMost;
+use crate::report::{Report, Table, number};
+use crate::step::{Step, TTL_MS, key, owner};
+
+const OURS: &str = "redis-lock";
+const STRING: &str = "string with a TTL (Lua, built-in)";
+
+pub async fn measure(lab: &Lab, report: &mut Report) {
+    let locks = lab.size(1_000_000, 1000);
+    let rows = [
+        (OURS, bytes_per_lock(lab, locks, |key, owner, ttl_ms| Step::acquire(key, owner, ttl_ms, "")).await),
+        (STRING, bytes_per_lock(lab, locks, Step::set_nx).await),
+        ("fenced Lua, with its counter", bytes_per_lock(lab, locks, lua::fenced_acquire).await),
+    ];
+    let title = format!("Bytes per held lock, {} locks", number(locks as f64, 0));
+    let table = Table::new(title, &[0], rows.map(|(label, bytes)| (label, vec![bytes])));
+    report.target("Bytes per held lock, to a string with a TTL", table.ratio(OURS, STRING), AtMost(1.6), "x");
+    report.tables.push(table);
+}
+
+async fn bytes_per_lock(lab: &Lab, locks: usize, acquire: fn(&str, &str, u64) -> Step) -> f64 {
+    let server = lab.server().start();
+    lua::load(&server);
+    let (mut connection, mut observer) = (Connection::open(&server).await, server.client());
+    let before = observer.info_number("used_memory");
+    connection.pipeline((0..locks).map(|number| acquire(&key(number), &owner(), TTL_MS))).await;
+    let used = observer.info_number("used_memory") - before;
+    let keyspace = observer.info("db0").expect("keys");
+    assert!(keyspace.contains(&format!(",expires={locks},")), "not every lock is held with a TTL: {keyspace}");
+    used as f64 / locks as f64
+}

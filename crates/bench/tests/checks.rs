@@ -1,0 +1,138 @@
+//! The benchmark's checks must be able to fail, and its rivals must be real locks.
+
+use std::time::Duration;
+
+use bench::connection::Connection;
+use bench::lab::block_on;
+use bench::lua;
+use bench::mutex::{Contender, Kind, Mutex};
+use bench::referee::{Outcome, contend, take_over};
+use bench::step::{Step, TTL_MS};
+use testkit::{PATIENCE, Reply, Server};
+
+fn server() -> Server {
+    let server = Server::start();
+    lua::load(&server);
+    server
+}
+
+fn pipeline(steps: impl IntoIterator<Item = Step>) {
+    let server = server();
+    block_on(async { Connection::open(&server).await.pipeline(steps).await });
+}
+
+#[test]
+#[should_panic(expected = "wrong reply to `LOCK.ACQUIRE job 1800000 OWNER b `: (nil)")]
+fn a_refusal_is_no_grant() {
+    pipeline(["a", "b"].map(|owner| Step::acquire("job", owner, TTL_MS, "")));
+}
+
+#[test]
+#[should_panic(expected = "wrong reply to `LOCK.RELEASE job b`: 0")]
+fn the_last_reply_of_a_long_pipeline_is_checked() {
+    pipeline((0..250).map(|_| Step::ok("SET other 1")).chain([Step::release("job", "b")]));
+}
+
+#[test]
+fn only_a_whole_grant_to_the_right_owner_passes() {
+    let grant = |owner: &str, fence, valid| Reply::Array(vec![Reply::Text(owner.into()), Reply::Int(fence), valid]);
+    let step = Step::acquire("job", "a", 100, "");
+    assert_eq!(step.check(&grant("a", 7, Reply::Int(100))), Some(7));
+    for wrong in [
+        grant("b", 7, Reply::Int(100)),
+        grant("a", 0, Reply::Int(100)),
+        grant("a", 7, Reply::Int(0)),
+        grant("a", 7, Reply::Nil),
+        Reply::Error("ERR unknown command".into()),
+    ] {
+        assert!(std::panic::catch_unwind(|| step.check(&wrong)).is_err(), "{wrong:?} passed");
+    }
+}
+
+#[test]
+#[should_panic(expected = "two holders at once")]
+fn two_holders_are_caught() {
+    let server = server();
+    block_on(async {
+        // Each pair has a key of its own, so every reply is right and only the referee can tell.
+        let mut clients = Kind::Ours.clients(&server, 2).await;
+        clients.extend(Kind::Ours.clients(&server, 2).await);
+        let clients = clients.into_iter().map(|inner| Forged { inner, fence: None }).collect();
+        contend(clients, PATIENCE).await
+    });
+}
+
+#[test]
+#[should_panic(expected = "the fence did not rise")]
+fn a_repeated_fence_is_caught() {
+    let server = server();
+    block_on(async {
+        let clients = Kind::Ours.clients(&server, 2).await.into_iter();
+        contend(clients.map(|inner| Forged { inner, fence: Some(7) }).collect(), PATIENCE).await
+    });
+}
+
+#[test]
+#[should_panic(expected = "two holders at once: a lease had")]
+fn a_takeover_within_the_lease_is_caught() {
+    let server = server();
+    block_on(async {
+        let (mut one, mut other) = (Kind::Ours.clients(&server, 1).await, Kind::Ours.clients(&server, 1).await);
+        take_over(&mut one[0], &mut other[0], TTL_MS).await
+    });
+}
+
+#[test]
+fn every_contender_passes_the_referee_and_has_its_commands_counted() {
+    let server = server();
+    for kind in Kind::ALL {
+        let Outcome { commands_per_grant, .. } =
+            block_on(async { contend(kind.clients(&server, 4).await, Duration::from_millis(20)).await });
+        // The run may end before the last releases are answered.
+        let most = if matches!(kind, Kind::Ours | Kind::Token) { 2.0 } else { f64::MAX };
+        assert!((1.0..=most).contains(&commands_per_grant), "{kind:?}: {commands_per_grant}");
+    }
+}
+
+#[test]
+fn no_rival_lets_a_stranger_release() {
+    let refused = |step: Step| Step::exactly(step.line, Reply::Int(0));
+    pipeline([
+        Step::set_nx("plain", "a", TTL_MS),
+        refused(lua::compare_and_delete("plain", "b")),
+        refused(lua::delete_and_signal("plain", "b", "signal")),
+        refused(lua::write_and_delete("plain", "b", "data", 1)),
+        lua::fenced_acquire("fenced", "a", TTL_MS),
+        refused(lua::fenced_release("fenced", "b")),
+        Step::exactly("EXISTS plain fenced", Reply::Int(2)),
+        Step::exactly("EXISTS signal data", Reply::Int(0)),
+    ]);
+}
+
+#[test]
+fn the_fenced_rival_is_fenced_and_re_entrant() {
+    let acquire = |owner, fence| Step::exactly(lua::fenced_acquire("job", owner, TTL_MS).line, Reply::Int(fence));
+    let release = || lua::fenced_release("job", "a");
+    pipeline([acquire("a", 1), acquire("a", 1), release(), Step::one("EXISTS job"), release(), acquire("b", 2)]);
+}
+
+/// A real lock that reports a made-up fence.
+struct Forged {
+    inner: Contender,
+    fence: Option<i64>,
+}
+
+impl Mutex for Forged {
+    async fn acquire(&mut self, ttl_ms: u64) -> Option<i64> {
+        self.inner.acquire(ttl_ms).await;
+        self.fence
+    }
+
+    async fn release(&mut self) {
+        self.inner.release().await;
+    }
+
+    fn commands(&self) -> u64 {
+        self.inner.commands()
+    }
+}
