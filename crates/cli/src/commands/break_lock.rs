@@ -1,0 +1,61 @@
+//! `redis-lock break`.
+
+use std::os::unix::ffi::OsStrExt;
+
+use serde_json::json;
+
+use super::info::{holders_table, not_held};
+use crate::args;
+use crate::failure::{Kind, Result};
+use crate::output::{counted, escape, json_line, object, print};
+use crate::records::Lock;
+use crate::server::Deployment;
+
+const HOLDERS_SHOWN: u32 = 10;
+
+pub fn break_lock(deployment: &mut Deployment, args: &args::Break) -> Result<u8> {
+    let key = args.key.as_bytes();
+    let affected = send(deployment, args)?;
+    if args.format.json {
+        print(json_line(&object(&[("key", key)], json!({ "affected": affected, "drain": args.drain }))))?;
+        return Ok(if affected == 0 { Kind::NoSuchHold as u8 } else { 0 });
+    }
+    match (affected, args.fence) {
+        (0, Some(fence)) => Err(Kind::NoSuchHold.because(format!("{} has no hold with fence {fence}", escape(key)))),
+        (0, None) => Err(not_held(key)),
+        _ => {
+            let verb = if args.drain { "draining" } else { "broke" };
+            print(format!("{}: {verb} {}\n", escape(key), counted(affected, "hold"))).map(|()| 0)
+        }
+    }
+}
+
+fn send(deployment: &mut Deployment, args: &args::Break) -> Result<i64> {
+    let mut command = redis::cmd("LOCK.BREAK");
+    command.arg(args.key.as_bytes());
+    if args.all {
+        command.arg("ALL");
+    } else {
+        let Some(fence) = chosen_fence(deployment, args)? else { return Ok(0) };
+        command.arg("FENCE").arg(fence);
+    }
+    command.arg(args.drain.then_some("DRAIN"));
+    if let Some(reason) = &args.reason {
+        command.arg("REASON").arg(reason.as_bytes());
+    }
+    deployment.call(&command)
+}
+
+/// Naming the fence spares a successor who is granted the lock in the meantime.
+fn chosen_fence(deployment: &mut Deployment, args: &args::Break) -> Result<Option<i64>> {
+    if args.fence.is_some() {
+        return Ok(args.fence);
+    }
+    let Some(lock) = Lock::fetch(deployment, args.key.as_bytes(), HOLDERS_SHOWN)? else { return Ok(None) };
+    if lock.holds > 1 {
+        let (key, holders) = (escape(&lock.key), holders_table(&lock));
+        let advice = format!("{key} has {} holds: pick one with --fence, or give --all", lock.holds);
+        return Err(Kind::Usage.because(format!("{advice}\n\n{}", holders.trim_end())));
+    }
+    Ok(lock.holders.first().map(|holder| holder.fence))
+}

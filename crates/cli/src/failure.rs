@@ -1,0 +1,48 @@
+//! Why we stop, and with which exit status.
+
+use std::io;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+/// The exit statuses, which follow sysexits.h and the shell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    NoSuchHold = 1,
+    Usage = 64,
+    Refused = 65,
+    Unreachable = 69,
+    System = 71,
+    Lost = 76,
+    Denied = 77,
+    CannotExecute = 126,
+    NotFound = 127,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: Kind,
+    /// Fit for a terminal: whatever came from a user or a server is escaped.
+    pub message: String,
+    /// The same request may succeed later, or on another node.
+    pub passing: bool,
+    /// The request was sent, and no reply came in time.
+    pub unanswered: bool,
+}
+
+impl Kind {
+    pub fn because(self, message: impl Into<String>) -> Failure {
+        Failure { kind: self, message: message.into(), passing: self == Self::Unreachable, unanswered: false }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Kind::System.because(error.to_string())
+    }
+}
+
+impl From<rustix::io::Errno> for Failure {
+    fn from(error: rustix::io::Errno) -> Self {
+        io::Error::from(error).into()
+    }
+}

@@ -1,0 +1,51 @@
+//! The command's first moments: this program again, which stops itself until the guard is in place, then becomes the
+//! command. So there is no instant at which the command runs unguarded.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
+
+use super::group::Group;
+use crate::failure::{Kind, Result};
+use crate::output::escape;
+
+/// The `argv[0]` that asks for this role.
+pub const NAME: &str = "lock-gate";
+
+/// Returns once the gate has stopped; CONT opens it.
+///
+/// It leads the new group, because a program such as `timeout` starts its own group unless it already leads one.
+pub fn spawn(own_path: &Path, command: &[OsString], env: [(&str, OsString); 3]) -> Result<Group> {
+    let mut gate = Command::new(own_path);
+    gate.arg0(NAME).arg(std::process::id().to_string()).args(command).envs(env).process_group(0);
+    let pid = Pid::from_child(&gate.spawn()?);
+    match rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::UNTRACED))? {
+        Some((_, status)) if status.stopped() => Ok(Group(pid)),
+        _ => Err(Kind::System.because("the command was ended before it could start")),
+    }
+}
+
+pub fn main() -> Result<u8> {
+    let mut args = std::env::args_os().skip(1);
+    let (Some(parent), Some(program)) = (args.next(), args.next()) else {
+        return Err(Kind::Usage.because("this name is for internal use"));
+    };
+    let has_parent = || parent == *Pid::as_raw(getppid()).to_string();
+    // For when the guard is killed together with the wrapper.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if has_parent() {
+        kill_process(getpid(), Signal::STOP)?;
+    }
+    if !has_parent() {
+        return Ok(Kind::Lost as u8);
+    }
+    let error = Command::new(&program).args(args).exec();
+    let kind = if error.kind() == io::ErrorKind::NotFound { Kind::NotFound } else { Kind::CannotExecute };
+    Err(kind.because(format!("cannot run {}: {error}", escape(program.as_bytes()))))
+}

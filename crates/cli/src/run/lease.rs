@@ -1,0 +1,115 @@
+//! When to act, given the time until which the hold is sure to last.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A lease runs on while this machine sleeps, and so does this clock.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+/// Timeouts stand still while the machine sleeps, so none is longer than this.
+const LONGEST_NAP: Duration = Duration::from_millis(250);
+
+/// Like `Instant`, but it can be sent to another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub ns: u64,
+}
+
+impl Moment {
+    pub const NEVER: Self = Self { ns: u64::MAX };
+
+    pub fn now() -> Self {
+        let time = clock_gettime(CLOCK);
+        Self { ns: time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64 }
+    }
+
+    pub fn has_come(self) -> bool {
+        self <= Self::now()
+    }
+
+    pub fn time_left(self) -> Duration {
+        Duration::from_nanos(self.ns.saturating_sub(Self::now().ns))
+    }
+
+    /// How long to sleep before looking at the clock again. Never zero, which a socket takes for no timeout.
+    pub fn nap(self) -> Duration {
+        self.time_left().clamp(Duration::from_micros(1), LONGEST_NAP)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self { ns: self.ns.saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)) }
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, time: Duration) -> Self {
+        Self { ns: self.ns.saturating_sub(time.as_nanos().try_into().unwrap_or(u64::MAX)) }
+    }
+}
+
+/// When the command's group gets each signal, unless a renewal comes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Deadlines {
+    pub term: Moment,
+    pub kill: Moment,
+}
+
+/// The times that follow from a `ttl`.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Between renewals. A broken lock is noticed at the next one.
+    pub renewal: Duration,
+    /// For one renewal, so that a hung node leaves time to find another.
+    pub attempt: Duration,
+    /// From TERM to KILL.
+    pub grace: Duration,
+    /// From KILL to the lease's end: for late wake-ups, slow deaths and clocks that drift.
+    margin: Duration,
+}
+
+impl Pace {
+    pub fn new(ttl: Duration) -> Self {
+        Self {
+            renewal: (ttl / 10).min(Duration::from_secs(1)),
+            attempt: (ttl / 10).max(Duration::from_millis(250)),
+            grace: (ttl / 6).min(Duration::from_secs(10)),
+            margin: (ttl / 10).min(Duration::from_secs(5) + ttl / 1000),
+        }
+    }
+
+    pub fn deadlines(&self, lease_end: Moment) -> Deadlines {
+        let kill = lease_end - self.margin;
+        Deadlines { term: kill - self.grace, kill }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_lease_gets_term_at_22_seconds_and_kill_at_27() {
+        let at = |seconds| Moment { ns: 0 } + Duration::from_secs(seconds);
+        assert_eq!(Pace::new(Duration::from_secs(30)).deadlines(at(30)), Deadlines { term: at(22), kill: at(27) });
+    }
+
+    #[test]
+    fn every_ttl_leaves_room_for_several_renewals_and_a_margin() {
+        for ttl in [100, 1000, 30_000, 3_600_000, 604_800_000].map(Duration::from_millis) {
+            let (start, pace) = (Moment::now(), Pace::new(ttl));
+            let Deadlines { term, kill } = pace.deadlines(start + ttl);
+            assert!(start + pace.renewal * 7 < term && term < kill && kill + ttl / 1000 < start + ttl, "{ttl:?}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `redis-lock run`: a command whose process group is dead before its lease can end.
+//!
+//! Three parties share the work, so that none that hangs can keep the command alive:
+//! - the *keeper*, a thread, does all the talking to servers, and reports how long the lease is sure to last;
+//! - the *supervisor*, the main thread, never waits for a server or for stderr while the command runs;
+//! - the *guard*, a process, knows the same deadline, and acts if this process is stopped or killed.
+
+mod acquire;
+mod claim;
+pub mod gate;
+mod group;
+pub mod guard;
+mod keeper;
+mod lease;
+mod supervisor;
+mod terminal;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::args;
+use crate::failure::{Failure, Kind, Result};
+use crate::output::tell;
+use crate::server::Deployment;
+use acquire::{Grant, Outcome};
+use claim::Claim;
+use keeper::{Keeper, Release};
+use lease::Moment;
+use supervisor::{Ending, Supervisor};
+
+/// All that the main thread waits for.
+enum Event {
+    Signal(i32),
+    Acquired(Result<Outcome>),
+    /// The hold is sure to last until then.
+    Renewed(Moment),
+    /// Why the last renewal failed. The hold keeps the time that it has.
+    NotRenewed(String),
+    /// The server says that the hold has ended.
+    Gone,
+    Released(Result<Release>),
+}
+
+pub fn run(deployment: Deployment, args: args::Run) -> Result<u8> {
+    let claim = Arc::new(Claim::new(&args)?);
+    let own_path = std::env::current_exe()?;
+    let (sender, events) = mpsc::channel();
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGCHLD])?;
+    let (catcher, signal_sender) = (signals.handle(), sender.clone());
+    thread::spawn(move || signals.forever().try_for_each(|signal| signal_sender.send(Event::Signal(signal))));
+
+    let patience = deployment.timeout;
+    let keeper = Keeper::start(deployment, claim.clone(), sender);
+    let grant = match await_grant(&events) {
+        Ok(Ok(Outcome::Granted(grant))) => grant,
+        Ok(Ok(Outcome::Busy(why))) => return Ok(report_busy(&why, args.busy_exit)),
+        Ok(Err(failure)) => return Err(failure),
+        Err(signal) => {
+            keeper.cancel();
+            // The lease bounds the harm if this fails.
+            let _ = await_release(&events, patience);
+            return Ok(signal_status(signal));
+        }
+    };
+    let ending = Supervisor::start(&own_path, &args.command, &claim, &grant, &catcher).map(|it| it.watch(&events));
+    conclude(ending.unwrap_or_else(Ending::Failed), &claim, &grant, || {
+        keeper.release();
+        await_release(&events, patience.min(claim.ttl))
+    })
+}
+
+/// The error is a signal that told us to give up.
+fn await_grant(events: &Receiver<Event>) -> std::result::Result<Result<Outcome>, i32> {
+    let decisive = |event| match event {
+        Event::Acquired(outcome) => Some(Ok(outcome)),
+        Event::Signal(signal @ (SIGINT | SIGTERM)) => Some(Err(signal)),
+        _ => None,
+    };
+    events.iter().find_map(decisive).expect("the signal thread never ends")
+}
+
+fn await_release(events: &Receiver<Event>, patience: Duration) -> Result<Release> {
+    let end = Moment::now() + patience;
+    loop {
+        match events.recv_timeout(end.time_left()) {
+            Ok(Event::Released(release)) => return release,
+            Ok(Event::Signal(SIGINT | SIGTERM)) => return Err(Kind::System.because("interrupted")),
+            Ok(_) => {}
+            Err(_) => return Err(Kind::Unreachable.because("the server did not answer in time")),
+        }
+    }
+}
+
+/// With `--busy-exit 0` a busy lock is routine, and cron would mail every line.
+fn report_busy(why: &str, status: u8) -> u8 {
+    if status != 0 || io::stderr().is_terminal() {
+        tell(&format!("busy: {why}"));
+    }
+    status
+}
+
+fn conclude(ending: Ending, claim: &Claim, grant: &Grant, release: impl FnOnce() -> Result<Release>) -> Result<u8> {
+    let lost =
+        |why: &str| -> Failure { Kind::Lost.because(format!("lost {} (fence {}): {why}", claim.name(), grant.fence)) };
+    match ending {
+        Ending::Exited(status) => match release() {
+            Ok(Release::Done) => Ok(status),
+            Ok(Release::WasNotHeld) => Err(lost(&format!("the hold ended before the command, which gave {status}"))),
+            Err(failure) => {
+                tell(&format!("{} is not released, and will lapse: {}", claim.name(), failure.message));
+                Ok(status)
+            }
+        },
+        Ending::Lost(why) => {
+            let _ = release();
+            Err(lost(&format!("{why}; the command was ended")))
+        }
+        Ending::Failed(failure) => {
+            let _ = release();
+            Err(failure)
+        }
+        Ending::Unkillable(group) => Err(lost(&format!("process group {group} is still there after KILL"))),
+    }
+}
+
+fn signal_status(signal: i32) -> u8 {
+    (128 + signal) as u8
+}

@@ -1,0 +1,203 @@
+//! The main thread while the command runs: passes signals on, and ends the group in time.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, wait};
+use signal_hook::consts::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::Handle;
+
+use super::acquire::Grant;
+use super::claim::Claim;
+use super::group::Group;
+use super::guard::{Guard, State};
+use super::lease::{Deadlines, Moment, Pace};
+use super::terminal::Terminal;
+use super::{Event, gate, signal_status};
+use crate::failure::{Failure, Result};
+
+const FORWARDED: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
+
+/// From TERM to KILL when the hold has ended already, and somebody else may have the lock.
+const GRACE_WITHOUT_LOCK: Duration = Duration::from_secs(1);
+
+/// Nothing tells us when a process that is not our child ends.
+const GROUP_POLL: Duration = Duration::from_millis(5);
+
+/// How long KILL may take before we give up on the group.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Except in the last case, the whole group is gone.
+pub enum Ending {
+    Exited(u8),
+    Lost(String),
+    Failed(Failure),
+    Unkillable(i32),
+}
+
+pub struct Supervisor {
+    group: Group,
+    guard: Guard,
+    terminal: Option<Terminal>,
+    pace: Pace,
+    /// `term` is `NEVER` once TERM has been sent.
+    deadlines: Deadlines,
+    /// Why the last renewal failed, if it did.
+    trouble: Option<String>,
+    /// Set by whatever makes us end the group.
+    ending: Option<Ending>,
+}
+
+impl Supervisor {
+    pub fn start(
+        own_path: &Path,
+        command: &[OsString],
+        claim: &Claim,
+        grant: &Grant,
+        signals: &Handle,
+    ) -> Result<Self> {
+        // The command's orphans become ours to reap. As zombies of an idle init they would keep the group in being.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let env = [
+            ("LOCK_KEY", OsStr::from_bytes(&claim.keys[0]).into()),
+            ("LOCK_OWNER", claim.owner.clone().into()),
+            ("LOCK_FENCE", grant.fence.to_string().into()),
+        ];
+        let group = gate::spawn(own_path, command, env)?;
+        let (pace, deadlines) = (claim.pace, claim.pace.deadlines(grant.lease_end));
+        let prepare = || {
+            // Only now, so that the command goes on ignoring what we were told to ignore, as by nohup.
+            FORWARDED.into_iter().try_for_each(|signal| signals.add_signal(signal))?;
+            Guard::spawn(own_path, group, for_guard(deadlines, &pace))
+        };
+        let guard = prepare().inspect_err(|_| group.signal(Signal::KILL))?;
+        let supervisor =
+            Self { group, guard, terminal: Terminal::open(group), pace, deadlines, trouble: None, ending: None };
+        supervisor.resume();
+        Ok(supervisor)
+    }
+
+    pub fn watch(mut self, events: &Receiver<Event>) -> Ending {
+        loop {
+            self.reap();
+            self.heed_guard();
+            if let Some(ending) = self.ending.take_if(|_| self.group.is_gone()) {
+                self.guard.dismiss();
+                return ending;
+            }
+            if (self.deadlines.kill + KILL_PATIENCE).has_come() && self.ending.is_some() && !self.dies_promptly() {
+                return Ending::Unkillable(Pid::as_raw(Some(self.group.0)));
+            }
+            self.heed_clock();
+            let nap = if self.ending.is_some() { GROUP_POLL } else { self.deadlines.term.nap() };
+            for event in events.recv_timeout(nap).into_iter().chain(events.try_iter().take(100)) {
+                self.handle(event);
+            }
+        }
+    }
+
+    /// One more chance, in case it is we who were stopped for so long.
+    fn dies_promptly(&mut self) -> bool {
+        self.group.signal(Signal::KILL);
+        std::thread::sleep(GRACE_WITHOUT_LOCK);
+        self.reap();
+        self.group.is_gone()
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Signal(SIGCONT) => self.resume(),
+            Event::Signal(number) if FORWARDED.contains(&number) => {
+                self.group.signal(Signal::from_named_raw(number).expect("a signal with a name"));
+            }
+            Event::Renewed(lease_end) if self.ending.is_none() => {
+                self.trouble = None;
+                self.deadlines = self.pace.deadlines(lease_end);
+                self.guard.set(for_guard(self.deadlines, &self.pace));
+            }
+            Event::NotRenewed(why) => self.trouble = Some(why),
+            // A lease that lapsed while we were stopped is the clock's to explain.
+            Event::Gone if !self.deadlines.term.has_come() => {
+                let why = "the hold is gone: it was broken or deleted, or a restart or failover lost it";
+                self.end(Ending::Lost(why.into()), GRACE_WITHOUT_LOCK);
+            }
+            _ => {}
+        }
+    }
+
+    /// Lets a stopped command go on, unless its time is up.
+    fn resume(&self) {
+        if !self.deadlines.term.min(self.deadlines.kill).has_come() {
+            self.terminal.as_ref().map(Terminal::lend);
+            self.group.signal(Signal::CONT);
+        }
+    }
+
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if pid != self.group.0 {
+                continue;
+            }
+            if let Some(signal) = status.stopping_signal() {
+                if let (Some(terminal), None) = (&mut self.terminal, &self.ending) {
+                    terminal.command_stopped(signal);
+                }
+                continue;
+            }
+            // If it was the guard that ended the command, that is the ending.
+            self.heed_guard();
+            let code = status.terminating_signal().map_or(status.exit_status().unwrap_or(0) as u8, signal_status);
+            // What the command left behind would run on without the lock.
+            self.end(Ending::Exited(code), self.pace.grace);
+        }
+    }
+
+    fn heed_guard(&mut self) {
+        match self.guard.poll() {
+            State::Watching => {}
+            State::SentTerm => {
+                self.deadlines.term = Moment::NEVER;
+                self.run_out();
+            }
+            State::Gone if self.deadlines.term.has_come() => self.run_out(),
+            State::Gone => self.end(Ending::Lost("its guard process was killed".into()), self.pace.grace),
+        }
+    }
+
+    fn heed_clock(&mut self) {
+        if self.deadlines.term.has_come() {
+            self.run_out();
+        }
+        if self.deadlines.kill.has_come() {
+            self.group.signal(Signal::KILL);
+        }
+    }
+
+    fn run_out(&mut self) {
+        let why = self.trouble.take().unwrap_or("no renewal came in time; was redis-lock stopped?".into());
+        self.end(Ending::Lost(why), self.pace.grace);
+    }
+
+    /// Sends TERM, once, and sets KILL for no later than `grace` from now. The first reason stands.
+    fn end(&mut self, ending: Ending, grace: Duration) {
+        let sent_term = self.deadlines.term == Moment::NEVER;
+        let deadlines = Deadlines { term: Moment::NEVER, kill: self.deadlines.kill.min(Moment::now() + grace) };
+        self.ending.get_or_insert(ending);
+        if deadlines != self.deadlines {
+            self.deadlines = deadlines;
+            self.guard.set(deadlines);
+        }
+        if !sent_term && !deadlines.kill.has_come() {
+            self.group.terminate();
+        }
+    }
+}
+
+/// The guard's TERM comes a little after ours would, so that the command gets only one.
+fn for_guard(deadlines: Deadlines, pace: &Pace) -> Deadlines {
+    Deadlines { term: deadlines.term + pace.grace / 4, ..deadlines }
+}

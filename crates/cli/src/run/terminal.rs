@@ -1,0 +1,65 @@
+//! Job control. The command has a process group of its own, so it can use the terminal only if we lend it.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+
+use nix::sys::signal::{SigSet, Signal::SIGTTOU};
+use rustix::process::{Signal, getpgrp, getsid, kill_current_process_group};
+use rustix::termios::{tcgetpgrp, tcsetpgrp};
+
+use super::group::Group;
+
+/// Taken back from the command when dropped.
+pub struct Terminal {
+    device: File,
+    group: Group,
+    /// In a pipeline, others may need the terminal, so the command gets it only once it tries to use it.
+    wanted: bool,
+}
+
+impl Terminal {
+    /// `None` without a controlling terminal.
+    pub fn open(group: Group) -> Option<Self> {
+        let wanted = io::stdin().is_terminal() && io::stdout().is_terminal();
+        Some(Self { device: File::open("/dev/tty").ok()?, group, wanted })
+    }
+
+    /// Whether the command now has the terminal. It cannot while we are in the background.
+    pub fn lend(&self) -> bool {
+        self.wanted && tcgetpgrp(&self.device) == Ok(getpgrp()) && tcsetpgrp(&self.device, self.group.0).is_ok()
+    }
+
+    fn is_lent(&self) -> bool {
+        tcgetpgrp(&self.device) == Ok(self.group.0)
+    }
+
+    fn take_back(&self) {
+        // From the background, tcsetpgrp stops its caller unless TTOU is blocked.
+        if self.is_lent() && SigSet::from(SIGTTOU).thread_block().is_ok() {
+            let _ = tcsetpgrp(&self.device, getpgrp());
+        }
+    }
+
+    /// Acts on the command's having been stopped by `signal`.
+    pub fn command_stopped(&mut self, signal: i32) {
+        let needs_terminal = signal == Signal::TTIN.as_raw() || signal == Signal::TTOU.as_raw();
+        self.wanted |= needs_terminal;
+        // A session's first process group has no shell above it that could resume it.
+        let has_shell = getsid(None).is_ok_and(|session| session != getpgrp());
+        if needs_terminal && self.lend() {
+            self.group.signal(Signal::CONT);
+        } else if has_shell && (signal != Signal::STOP.as_raw() || self.is_lent()) {
+            // The shell sees its job stop. Its CONT comes to us, and is passed on.
+            self.take_back();
+            let _ = kill_current_process_group(Signal::STOP);
+        } else if signal == Signal::TSTP.as_raw() {
+            self.group.signal(Signal::CONT);
+        }
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.take_back();
+    }
+}

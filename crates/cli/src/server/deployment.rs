@@ -1,0 +1,252 @@
+//! One server, a cluster or a Sentinel group, as one thing to send commands to.
+//!
+//! The redis crate's own cluster client will not do for a lock: it resends by itself, which `LOCK.BREAK ALL` cannot
+//! bear, and hides the connection that took a write, which `WAIT` needs.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use redis::{Cmd, FromRedisValue, Value, cmd};
+
+use super::{Address, Fields, Node, Target};
+use crate::failure::{Failure, Kind, Result};
+use crate::output::escape;
+
+const MAX_REDIRECTS: usize = 5;
+
+pub struct Deployment {
+    target: Target,
+    /// The limit on connecting, and on each reply.
+    pub timeout: Duration,
+    /// Where to start from, best first: the seeds, and the cluster nodes that we have learnt of.
+    entries: VecDeque<Address>,
+    node: Option<Node>,
+    sentinel: Option<Node>,
+    /// The connection whose request went unanswered. Open, it keeps a waiter's place until a resend takes that over.
+    unanswered: Option<Node>,
+    reached: bool,
+}
+
+struct Member {
+    address: Address,
+    is_primary: bool,
+    /// Failed, and replaced by another primary.
+    replaced: bool,
+}
+
+impl Deployment {
+    pub fn new(target: Target, timeout: Duration) -> Self {
+        let entries = target.seeds.iter().cloned().collect();
+        Self { target, timeout, entries, node: None, sentinel: None, unanswered: None, reached: false }
+    }
+
+    /// The same servers, over connections of its own.
+    pub fn twin(&self) -> Self {
+        Self { entries: self.entries.clone(), ..Self::new(self.target.clone(), self.timeout) }
+    }
+
+    /// Whether any server has ever answered, which tells an outage from a wrong URL.
+    pub fn was_reached(&self) -> bool {
+        self.reached
+    }
+
+    pub fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        self.call_within(command, self.timeout)
+    }
+
+    /// Follows redirections, but never resends a command that may have run.
+    pub fn call_within<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> Result<T> {
+        let result = self.route(command, timeout);
+        match &result {
+            Err(failure) if failure.unanswered => self.unanswered = self.node.take(),
+            Err(failure) if failure.kind == Kind::Unreachable => {
+                self.node = None;
+                self.entries.rotate_left(1);
+            }
+            _ => self.unanswered = None,
+        }
+        result
+    }
+
+    fn route<T: FromRedisValue>(&mut self, command: &Cmd, timeout: Duration) -> Result<T> {
+        let mut asking = false;
+        for _ in 0..MAX_REDIRECTS {
+            let node = self.node()?;
+            node.require_module()?;
+            if asking {
+                node.call::<()>(&cmd("ASKING"))?;
+            }
+            let reply = node.send(command, timeout)?;
+            let Some((is_ask, address)) = redirection(node, &reply) else { return node.accept(reply) };
+            asking = is_ask;
+            self.node = Some(self.connect(&address)?);
+        }
+        Err(Kind::Unreachable.because("the cluster's nodes disagree on who serves the key"))
+    }
+
+    /// How many replicas have this connection's last write, once `wanted` do or half the timeout has passed.
+    pub fn replicas_with_last_write(&mut self, wanted: u32) -> Result<u32> {
+        self.call(cmd("WAIT").arg(wanted).arg((self.timeout / 2).as_millis().max(1)))
+    }
+
+    /// Leaves a primary that Sentinel has replaced. It goes on answering for a while, and what it promises is void.
+    pub fn follow_sentinel(&mut self) {
+        if self.target.sentinel.is_none() {
+            return;
+        }
+        match self.ask_sentinel(self.entries[0].clone()) {
+            Ok(primary) => drop(self.node.take_if(|node| node.address != primary)),
+            Err(_) => self.entries.rotate_left(1),
+        }
+    }
+
+    /// A new connection to a data node, with or without the module.
+    pub fn connect(&self, address: &Address) -> Result<Node> {
+        Node::connect(&self.target, address, &self.target.login, self.timeout)
+    }
+
+    /// The nodes that between them have every lock.
+    pub fn primaries(&mut self) -> Result<Vec<Address>> {
+        self.survey(|member| member.is_primary && !member.replaced)
+    }
+
+    /// Every data node that the cluster or Sentinel knows of, or else the one that the URL names.
+    pub fn members(&mut self) -> Result<Vec<Address>> {
+        let mut addresses = self.survey(|_| true)?;
+        if let (Some(sentinel), Some(service)) = (&mut self.sentinel, &self.target.sentinel) {
+            for replica in sentinel.call::<Vec<Fields>>(cmd("SENTINEL").arg("REPLICAS").arg(&service.name))? {
+                addresses.push(Address::Tcp(replica.get("ip")?, replica.get("port")?));
+            }
+        }
+        Ok(addresses)
+    }
+
+    fn survey(&mut self, wanted: impl Fn(&Member) -> bool) -> Result<Vec<Address>> {
+        // A new connection sees the deployment as it is now.
+        self.node = None;
+        let tls = self.target.has_tls();
+        let node = self.node()?;
+        if node.mode != "cluster" {
+            return Ok(vec![node.address.clone()]);
+        }
+        Ok(cluster_members(node, tls)?.into_iter().filter(wanted).map(|member| member.address).collect())
+    }
+
+    fn node(&mut self) -> Result<&mut Node> {
+        let node = match self.node.take() {
+            Some(node) => node,
+            None => self.enter()?,
+        };
+        Ok(self.node.insert(node))
+    }
+
+    /// Tries each entry once.
+    fn enter(&mut self) -> Result<Node> {
+        let mut left = self.entries.len();
+        loop {
+            let entry = self.entries[0].clone();
+            let result =
+                if self.target.sentinel.is_some() { self.enter_by_sentinel(entry) } else { self.enter_at(&entry) };
+            left -= 1;
+            if left == 0 || !result.as_ref().is_err_and(|failure| failure.passing) {
+                return result;
+            }
+            self.entries.rotate_left(1);
+        }
+    }
+
+    fn enter_at(&mut self, entry: &Address) -> Result<Node> {
+        let mut node = self.connect(entry)?;
+        self.reached = true;
+        match node.mode.as_str() {
+            "sentinel" => {
+                Err(Kind::Usage.because(format!("{entry} is a Sentinel: use redis+sentinel://{entry}/SERVICE")))
+            }
+            "cluster" => {
+                match cluster_members(&mut node, self.target.has_tls()) {
+                    Ok(members) => self.learn(members),
+                    // A user that may only lock can still follow redirections.
+                    Err(failure) if failure.kind == Kind::Denied => {}
+                    Err(failure) => return Err(Failure { unanswered: false, ..failure }),
+                }
+                Ok(node)
+            }
+            // Two servers that know nothing of each other would each grant the lock.
+            _ if self.target.seeds.len() > 1 => {
+                Err(Kind::Usage.because(format!("the URL names several hosts, but {entry} is not in a cluster")))
+            }
+            _ => Ok(node),
+        }
+    }
+
+    fn learn(&mut self, members: Vec<Member>) {
+        for Member { address, .. } in members {
+            if !self.entries.contains(&address) {
+                self.entries.push_back(address);
+            }
+        }
+    }
+
+    fn enter_by_sentinel(&mut self, entry: Address) -> Result<Node> {
+        let primary = self.ask_sentinel(entry)?;
+        let node = self.connect(&primary)?;
+        if !node.is_primary {
+            return Err(Kind::Unreachable.because(format!("{primary} is not the primary that Sentinel takes it for")));
+        }
+        Ok(node)
+    }
+
+    fn ask_sentinel(&mut self, entry: Address) -> Result<Address> {
+        let service = self.target.sentinel.as_ref().expect("a Sentinel URL");
+        let mut sentinel = match self.sentinel.take().filter(|sentinel| sentinel.address == entry) {
+            Some(sentinel) => sentinel,
+            None => {
+                Node::connect(&self.target, &entry, &service.login, self.timeout).map_err(hint_at_sentinel_login)?
+            }
+        };
+        if sentinel.mode != "sentinel" {
+            return Err(Kind::Usage.because(format!("{entry} is not a Sentinel")));
+        }
+        let answer =
+            sentinel.call::<Option<(String, u16)>>(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name));
+        let Some((host, port)) = answer.map_err(|failure| Failure { unanswered: false, ..failure })? else {
+            return Err(Kind::Unreachable.because(format!("{entry} knows no service {}", escape(&service.name))));
+        };
+        self.sentinel = Some(sentinel);
+        self.reached = true;
+        Ok(Address::Tcp(host, port))
+    }
+}
+
+fn hint_at_sentinel_login(mut failure: Failure) -> Failure {
+    if failure.kind == Kind::Denied {
+        failure.message += " (a Sentinel's goes after the service: ?sentinel_pass=PASSWORD)";
+    }
+    failure
+}
+
+/// Whether the reply is an `ASK` rather than a `MOVED`, and where to.
+fn redirection(node: &Node, reply: &Value) -> Option<(bool, Address)> {
+    let Value::ServerError(error) = reply else { return None };
+    let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
+    matches!(error.code(), "ASK" | "MOVED").then_some((error.code() == "ASK", node.peer(host, port.parse().ok()?)))
+}
+
+fn cluster_members(node: &mut Node, tls: bool) -> Result<Vec<Member>> {
+    let mut members = Vec::new();
+    for shard in node.call::<Vec<Fields>>(cmd("CLUSTER").arg("SHARDS"))? {
+        let has_slots = !shard.get::<Vec<Value>>("slots")?.is_empty();
+        let nodes = shard.maps("nodes")?;
+        let is = |fields: &Fields, name, value: &str| fields.bytes(name).is_ok_and(|bytes| bytes == value.as_bytes());
+        let is_served = nodes.iter().any(|fields| is(fields, "role", "master") && !is(fields, "health", "fail"));
+        for fields in &nodes {
+            let Some(port) = fields.get(if tls { "tls-port" } else { "port" })? else { continue };
+            members.push(Member {
+                address: node.peer(&fields.get::<Option<String>>("endpoint")?.unwrap_or_default(), port),
+                is_primary: is(fields, "role", "master"),
+                replaced: is(fields, "health", "fail") && (is_served || !has_slots),
+            });
+        }
+    }
+    Ok(members)
+}

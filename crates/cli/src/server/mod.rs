@@ -1,0 +1,11 @@
+//! Finding the right server and talking to it.
+
+mod deployment;
+mod node;
+mod reply;
+mod target;
+
+pub use deployment::Deployment;
+pub use node::{HOW_TO_LOAD, Node};
+pub use reply::{Fields, decode};
+pub use target::{Address, Target};

@@ -1,0 +1,141 @@
+//! One connection to one server.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use redis::{Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError, Value, cmd};
+
+use super::{Address, Fields, Target, decode};
+use crate::failure::{Failure, Kind, Result};
+use crate::output::escape;
+
+pub const HOW_TO_LOAD: &str = "add `loadmodule /usr/local/lib/redis-lock/libredis_lock.so` to redis.conf and restart, \
+    or, where enable-module-command allows, run `MODULE LOAD /usr/local/lib/redis-lock/libredis_lock.so`";
+
+/// Errors of a server that is starting, failing over, resharding or stalled.
+const PASSING: [&str; 10] =
+    ["TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "LOADING", "READONLY", "NOREPLICAS", "BUSY", "UNBLOCKED", "MOVED", "ASK"];
+
+const SCAN_BATCH: u32 = 1000;
+
+pub struct Node {
+    pub address: Address,
+    /// `standalone`, `cluster` or `sentinel`.
+    pub mode: String,
+    pub is_primary: bool,
+    /// `None` if the module is not loaded.
+    pub module_version: Option<i64>,
+    connection: redis::Connection,
+    timeout: Duration,
+}
+
+impl Node {
+    pub fn connect(target: &Target, address: &Address, login: &RedisConnectionInfo, timeout: Duration) -> Result<Self> {
+        let connection = target.connect(address, login, timeout);
+        let connection = connection.map_err(|error| Failure { unanswered: false, ..explain(address, &error) })?;
+        let address = address.clone();
+        let mut node =
+            Self { address, mode: String::new(), is_primary: false, module_version: None, connection, timeout };
+        // HELLO is the one description of a server that no ACL withholds.
+        let hello: Fields =
+            node.call(cmd("HELLO").arg(2)).map_err(|failure| Failure { unanswered: false, ..failure })?;
+        node.mode = hello.get("mode")?;
+        node.is_primary = hello.bytes("role")? == b"master";
+        for module in hello.maps("modules")? {
+            if module.bytes("name")? == b"lock" {
+                node.module_version = Some(module.get("ver")?);
+            }
+        }
+        Ok(node)
+    }
+
+    pub fn require_module(&self) -> Result<()> {
+        if self.module_version.is_some() {
+            return Ok(());
+        }
+        let message = format!("{} does not have the lock module: {HOW_TO_LOAD}", self.address);
+        Err(Failure { passing: false, ..Kind::Unreachable.because(message) })
+    }
+
+    pub fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        let reply = self.send(command, self.timeout)?;
+        self.accept(reply)
+    }
+
+    /// The reply may be the server's error.
+    pub fn send(&mut self, command: &Cmd, timeout: Duration) -> Result<Value> {
+        Ok(self.exchange(&command.get_packed_command(), 1, timeout)?.remove(0))
+    }
+
+    /// Sends all the commands, then reads all the replies, errors included.
+    pub fn pipeline(&mut self, commands: impl Iterator<Item = Cmd>) -> Result<Vec<Value>> {
+        let packed: Vec<_> = commands.map(|command| command.get_packed_command()).collect();
+        self.exchange(&packed.concat(), packed.len(), self.timeout)
+    }
+
+    fn exchange(&mut self, packed: &[u8], count: usize, timeout: Duration) -> Result<Vec<Value>> {
+        let connection = &mut self.connection;
+        let mut exchange = || {
+            connection.set_write_timeout(Some(timeout))?;
+            connection.set_read_timeout(Some(timeout))?;
+            connection.send_packed_command(packed)?;
+            (0..count).map(|_| connection.recv_response()).collect::<redis::RedisResult<_>>()
+        };
+        exchange().map_err(|error| explain(&self.address, &error))
+    }
+
+    /// Turns the server's error into a failure.
+    pub fn accept<T: FromRedisValue>(&self, reply: Value) -> Result<T> {
+        match reply {
+            Value::ServerError(error) => Err(explain(&self.address, &error.into())),
+            reply => decode(reply),
+        }
+    }
+
+    /// Passes the keys of one type that match `pattern` to `visit`, a batch at a time. A key may come twice.
+    pub fn scan(
+        &mut self,
+        pattern: &[u8],
+        type_name: &str,
+        mut visit: impl FnMut(&mut Self, BTreeSet<Vec<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        let mut cursor = 0;
+        loop {
+            let mut scan = cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(pattern).arg("TYPE").arg(type_name).arg("COUNT").arg(SCAN_BATCH);
+            let (next, keys): (u64, Vec<Vec<u8>>) = self.call(&scan)?;
+            visit(self, keys.into_iter().collect())?;
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+
+    /// An address that this node gave. A node that does not know its own name leaves the host out.
+    pub fn peer(&self, host: &str, port: u16) -> Address {
+        match (host, &self.address) {
+            ("" | "?", Address::Tcp(own, _)) => Address::Tcp(own.clone(), port),
+            ("" | "?", Address::Unix(_)) => Address::Tcp("localhost".into(), port),
+            _ => Address::Tcp(host.into(), port),
+        }
+    }
+}
+
+fn explain(address: &Address, error: &RedisError) -> Failure {
+    // The server's own words are left out here: they may quote the password.
+    if error.kind() == ErrorKind::AuthenticationFailed {
+        return Kind::Denied.because(format!("{address} refused the user name or password"));
+    }
+    if error.is_timeout() {
+        return Failure { unanswered: true, ..Kind::Unreachable.because(format!("{address} did not answer in time")) };
+    }
+    let detail = escape(error.detail().unwrap_or_default());
+    match error.code() {
+        None => Kind::Unreachable.because(format!("cannot reach {address}: {}", escape(error.to_string()))),
+        Some("NOAUTH") => Kind::Denied.because(format!("{address} wants a password; give it in the URL")),
+        Some("NOPERM") => Kind::Denied.because(format!("{address}: NOPERM {detail}")),
+        Some(code) if PASSING.contains(&code) => Kind::Unreachable.because(format!("{address}: {code} {detail}")),
+        Some(code) => Kind::Refused.because(format!("{address}: {} {detail}", escape(code))),
+    }
+}

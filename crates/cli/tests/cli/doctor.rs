@@ -1,0 +1,119 @@
+//! `doctor`.
+
+use serde_json::Value;
+use testkit::{Cluster, Server, wait_until};
+
+use crate::support::call;
+
+const SOUND: &str = "appendonly yes\nappendfsync always";
+
+/// What is not ok, as `port check level`. Each must come with a cure.
+#[track_caller]
+fn problems(url: &str, words: &str, status: i32) -> Vec<String> {
+    let findings = call(url, &format!("doctor --json {words}")).json(status);
+    let describe = |finding: &Value| {
+        let text = |name: &str| finding[name].as_str().unwrap();
+        assert!(!text("cure").is_empty());
+        format!("{} {} {}", text("node").rsplit(':').next().unwrap(), text("check"), text("level"))
+    };
+    findings.as_array().unwrap().iter().filter(|finding| finding["level"] != "ok").map(describe).collect()
+}
+
+fn at(server: &Server, finding: &str) -> String {
+    format!("{} {finding}", server.port())
+}
+
+#[test]
+fn a_sound_server_passes_every_check() {
+    let server = Server::with(SOUND);
+    let finished = call(&server.url(), "doctor --strict --legacy *");
+    let lines: Vec<Vec<_>> = finished.exits(0).lines().map(|line| line.split_whitespace().collect()).collect();
+    let checks: Vec<_> = lines[1..7].iter().map(|words| words[1]).collect();
+    assert_eq!(checks, ["module", "eviction", "persistence", "replication", "timeout", "legacy"]);
+    assert_eq!(lines[1][2..5], ["ok", "version", env!("CARGO_PKG_VERSION")]);
+    assert!(finished.stdout.ends_with("\n0 unsafe, 0 warnings, 0 unchecked\n"));
+}
+
+#[test]
+fn each_setting_is_found_and_its_cure_works() {
+    let server = Server::with(SOUND);
+    let mut client = server.client();
+    for (fault, finding, status, cure) in [
+        ("maxmemory-policy volatile-lru", "eviction warning", 0, "maxmemory-policy noeviction"),
+        ("maxmemory-policy allkeys-lru maxmemory 1gb", "eviction unsafe", 1, "maxmemory-policy noeviction"),
+        ("timeout 300", "timeout warning", 0, "timeout 0"),
+        ("appendfsync everysec", "persistence warning", 0, "appendfsync always"),
+        ("appendonly no", "persistence warning", 0, "lock.failover-grace 30000"),
+    ] {
+        client.ok(format!("CONFIG SET {fault}"));
+        assert_eq!(problems(&server.url(), "", status), [at(&server, finding)]);
+        let advice = if cure.starts_with("lock.") { "lock.failover-grace" } else { cure };
+        assert!(call(&server.url(), "doctor --strict").exits(1).contains(advice), "{advice}");
+        client.ok(format!("CONFIG SET {cure}"));
+        assert_eq!(problems(&server.url(), "--strict", 0), [""; 0]);
+    }
+}
+
+#[test]
+fn replication_is_checked_from_either_end() {
+    let mut primary = Server::with(SOUND);
+    let replica = primary.replica(SOUND);
+    let expected = [at(&primary, "replication warning"), at(&replica, "replication warning")];
+    assert_eq!(problems(&primary.url(), "", 0), expected);
+    primary.client().ok("CONFIG SET min-replicas-to-write 1");
+    replica.client().ok("CONFIG SET lock.failover-grace 30000");
+    assert_eq!(problems(&primary.url(), "", 0), [""; 0]);
+
+    replica.client().ok("CONFIG SET replica-read-only no");
+    assert_eq!(problems(&primary.url(), "", 1), [at(&replica, "replication unsafe")]);
+    replica.client().ok("CONFIG SET replica-read-only yes");
+    primary.kill();
+    wait_until("the link is down", || replica.client().info("master_link_status").as_deref() == Some("down"));
+    assert_eq!(
+        problems(&replica.url(), "", 1),
+        [at(&replica, "replication unsafe"), at(&primary, "connection unchecked")]
+    );
+}
+
+#[test]
+fn a_replica_without_the_module_is_unsafe() {
+    let primary = Server::with(SOUND);
+    let builder = Server::builder().without_module().config(SOUND);
+    let replica = builder.config(format!("replicaof 127.0.0.1 {}", primary.port())).start();
+    replica.wait_for_sync(&primary);
+    assert!(problems(&primary.url(), "", 1).contains(&at(&replica, "module unsafe")));
+}
+
+#[test]
+fn every_node_of_a_cluster_is_checked() {
+    let cluster = Cluster::start(1, true, "lock.failover-grace 1\nmin-replicas-to-write 1");
+    cluster.nodes[1].client().ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb");
+    assert_eq!(problems(&cluster.nodes[0].url(), "", 1), [at(&cluster.nodes[1], "eviction unsafe")]);
+}
+
+#[test]
+fn legacy_locks_without_a_ttl_are_listed_and_left_alone() {
+    let server = Server::with(SOUND);
+    let mut client = server.client();
+    for command in
+        ["SET lock:b x NX", "SET lock:a x NX", "SET lock:fine x NX PX 600000", "SET data x", "SADD lock:set x"]
+    {
+        client.call(command);
+    }
+    let findings = call(&server.url(), "doctor --legacy lock:* --json").json(1);
+    let keys: Vec<_> = findings.as_array().unwrap().iter().filter_map(|finding| finding["key"].as_str()).collect();
+    assert_eq!(keys, ["lock:a", "lock:b"]);
+    assert_eq!(client.call("PTTL lock:a"), -1);
+    client.call("PEXPIRE lock:a 600000 NX");
+    assert_eq!(client.call("LOCK.ACQUIRE lock:b 1000 LEGACY HEAL 600000"), testkit::Reply::Nil);
+    assert_eq!(problems(&server.url(), "--legacy lock:*", 0), [""; 0]);
+}
+
+#[test]
+fn what_cannot_be_checked_does_not_pass() {
+    let server = Server::with(&format!("{SOUND}\nrename-command CONFIG \"\""));
+    assert_eq!(
+        problems(&server.url(), "", 2),
+        [at(&server, "persistence unchecked"), at(&server, "timeout unchecked")]
+    );
+}

@@ -1,0 +1,164 @@
+//! Cluster, Sentinel, and servers that come back.
+
+use testkit::{Cluster, Port, Reply, Sentinel, Server, wait_until};
+
+use crate::support::{Process, await_renewals, await_waiters, call, count, hold, run_script};
+
+fn sentinel_url(group: &Sentinel, first: &Port) -> String {
+    format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/{}", first.number, group.sentinels[0].port(), Sentinel::SERVICE)
+}
+
+/// The holder goes on renewing at `new_primary`, the waiter queues there, and the lock passes from one to the other.
+#[track_caller]
+fn assert_both_carry_on(new_primary: &Server, holder: Process, waiter: Process) {
+    let mut client = new_primary.client();
+    wait_until("it is promoted", || client.info("role").as_deref() == Some("master"));
+    await_renewals(&mut client, "job", 1);
+    await_waiters(&mut client, "job", 1);
+    assert_eq!(waiter.output("stdout"), "");
+    let finished = holder.finish();
+    assert_eq!((finished.exits(0), finished.stderr.as_str()), ("held\n", ""));
+    assert_eq!(waiter.finish().exits(0), "ran\n");
+    assert_eq!(client.call("EXISTS job"), 0);
+}
+
+fn holder_and_waiter(url: &str, primary: &Server) -> (Process, Process) {
+    let holder = hold(url, "job --ttl 1m --timeout 2s");
+    let waiter = run_script(url, "job --ttl 4s --timeout 2s --wait 5m", "echo ran");
+    await_waiters(&mut primary.client(), "job", 1);
+    (holder, waiter)
+}
+
+#[test]
+fn holder_and_waiter_outlast_a_restart() {
+    let mut server = Server::with("appendonly yes\nappendfsync always");
+    let (holder, waiter) = holder_and_waiter(&server.url(), &server);
+    server.restart();
+    assert_both_carry_on(&server, holder, waiter);
+}
+
+#[test]
+fn a_request_whose_reply_is_lost_is_resent() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("LOCK.ACQUIRE job 600000 OWNER first").grant();
+    let mut process = run_script(&server.url(), "job --wait 1m", "echo $LOCK_FENCE; cat");
+    await_waiters(&mut client, "job", 1);
+    let commands = ["MULTI", "LOCK.RELEASE job first", "CLIENT KILL TYPE normal", "LOCK.INFO job", "EXEC"];
+    let replies = client.pipeline(commands.map(String::from));
+    let granted = replies[4].items()[2].field("holders").items()[0].field("fence").int();
+    process.await_stdout(&granted.to_string());
+    assert_eq!(count(&mut client, "job", "holds"), 1);
+    process.finish().exits(0);
+}
+
+#[test]
+fn sentinel_replaces_a_frozen_primary() {
+    let (group, dead_sentinel) = (Sentinel::start(1, 1, ""), Port::reserve());
+    let url = sentinel_url(&group, &dead_sentinel);
+    let (holder, waiter) = holder_and_waiter(&url, &group.nodes[0]);
+    group.nodes[1].wait_for_sync(&group.nodes[0]);
+    group.nodes[0].freeze();
+    assert_both_carry_on(&group.nodes[1], holder, waiter);
+
+    let findings = call(&url, "doctor --json --timeout 1s").json(2);
+    let unchecked: Vec<_> = findings.as_array().unwrap().iter().filter(|it| it["level"] == "unchecked").collect();
+    assert_eq!(unchecked.len(), 1);
+    assert_eq!(unchecked[0]["node"], format!("127.0.0.1:{}", group.nodes[0].port()));
+}
+
+#[test]
+fn sentinel_replaces_a_primary_that_goes_on_answering() {
+    let (group, dead_sentinel) = (Sentinel::start(1, 1, ""), Port::reserve());
+    let url = sentinel_url(&group, &dead_sentinel);
+    let (holder, waiter) = holder_and_waiter(&url, &group.nodes[0]);
+    group.nodes[1].wait_for_sync(&group.nodes[0]);
+    // Sentinel cannot demote it now, so only asking Sentinel reveals the change.
+    group.nodes[0].client().ok("ACL SETUSER default -slaveof -replicaof -failover");
+    let mut sentinel = group.sentinels[0].client();
+    wait_until("the failover starts", || sentinel.call("SENTINEL FAILOVER locks") == "OK");
+    assert_both_carry_on(&group.nodes[1], holder, waiter);
+    assert_eq!(group.nodes[0].client().info("role").as_deref(), Some("master"));
+}
+
+#[test]
+fn sentinel_has_a_login_of_its_own_and_mistakes_are_named() {
+    let group = Sentinel::start(1, 0, "");
+    let (sentinel, node) = (group.sentinels[0].port(), group.nodes[0].port());
+    let list = |url: String| call(&url, "list");
+    list(format!("redis://127.0.0.1:{sentinel}")).fails(64, "is a Sentinel: use redis+sentinel://");
+    list(format!("redis+sentinel://127.0.0.1:{node}/locks")).fails(64, "is not a Sentinel");
+    list(format!("redis+sentinel://127.0.0.1:{sentinel}/other")).fails(69, "knows no service other");
+
+    group.sentinels[0].client().ok("ACL SETUSER default >watchword");
+    let mut client = group.nodes[0].client();
+    client.ok("ACL SETUSER ann on >dataword +@all ~*");
+    client.ok("SELECT 2");
+    client.call("LOCK.ACQUIRE in-two 600000").grant();
+    let url = format!("redis+sentinel://ann:dataword@127.0.0.1:{sentinel}/locks/2");
+    list(url.clone()).fails(77, "sentinel_pass");
+    assert!(list(format!("{url}?sentinel_pass=watchword")).exits(0).contains("in-two"));
+}
+
+#[test]
+fn a_cluster_replaces_the_only_node_that_the_url_names() {
+    let mut cluster = Cluster::start(3, true, "cluster-node-timeout 2000");
+    let old = cluster.owner(cluster.slot("job"), 0);
+    let (holder, waiter) = holder_and_waiter(&cluster.nodes[old].url(), &cluster.nodes[old]);
+    cluster.nodes[old + 3].wait_for_sync(&cluster.nodes[old]);
+    cluster.nodes[old].kill();
+    let mut client = cluster.nodes[old + 3].client();
+    wait_until("the replica serves the slot", || client.call("EXISTS job") == 1);
+    assert_both_carry_on(&cluster.nodes[old + 3], holder, waiter);
+
+    let seeds = format!("{},127.0.0.1:{}", cluster.nodes[old].url(), cluster.nodes[old + 3].port());
+    assert_eq!(call(&seeds, "list --json").exits(0), "[]\n");
+}
+
+#[test]
+fn holder_and_waiter_follow_a_slot_that_moves() {
+    let cluster = Cluster::start(2, false, "");
+    let slot = cluster.slot("job");
+    let from = cluster.owner(slot, 0);
+    let (to, url) = (1 - from, cluster.nodes[1 - from].url());
+    let (holder, waiter) = holder_and_waiter(&url, &cluster.nodes[from]);
+    cluster.begin_migration(slot, from, to);
+    assert_eq!(cluster.migrate_key("job", from, to), "OK");
+
+    let mut client = cluster.nodes[to].client();
+    let mut expiry = || client.pipeline(["ASKING", "PEXPIRETIME job"].map(String::from))[1].int();
+    let before = expiry();
+    wait_until("a renewal follows ASK", || expiry() > before);
+    assert_eq!(call(&url, "list --json").json(0)[0]["key"], "job");
+    cluster.finish_migration(slot, from, to);
+    assert_both_carry_on(&cluster.nodes[to], holder, waiter);
+}
+
+#[test]
+fn every_command_covers_a_cluster() {
+    let mut cluster = Cluster::start(3, false, "");
+    let url = cluster.nodes[0].url();
+    let keys = ["a", "b", "c"];
+    for key in keys {
+        let mut client = cluster.nodes[cluster.owner(cluster.slot(key), 0)].client();
+        client.call(format!("LOCK.ACQUIRE {key} 600000")).grant();
+        client.ok(format!("SET old:{{{key}}} token"));
+        assert_eq!(client.call("DBSIZE"), Reply::Int(2), "each key is on a node of its own");
+    }
+    let keys_in = |json: serde_json::Value| -> Vec<String> {
+        json.as_array().unwrap().iter().filter_map(|item| item["key"].as_str().map(String::from)).collect()
+    };
+    assert_eq!(keys_in(call(&url, "list --json").json(0)), keys);
+    assert_eq!(keys_in(call(&url, "doctor --legacy old:* --json").json(1)).len(), 3);
+    for key in keys {
+        assert_eq!(call(&url, &format!("info {key} --json")).json(0)["holds"], 1);
+        call(&url, &format!("break {key}")).exits(0);
+    }
+    assert_eq!(keys_in(call(&url, "log --json --count 2").json(0)), ["c", "b"]);
+    call(&url, "run {a}1 {a}2 -- true").exits(0);
+    call(&url, "run a b -- true").fails(65, "CROSSSLOT");
+
+    // A listing with a node missing would pass for the whole.
+    cluster.nodes[2].kill();
+    call(&url, "list").fails(69, &cluster.nodes[2].port().to_string());
+}

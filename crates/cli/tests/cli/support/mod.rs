@@ -1,0 +1,70 @@
+//! Running `redis-lock`, and watching what it starts.
+
+mod job;
+mod process;
+mod screen;
+
+use std::process::Command;
+
+use testkit::{Client, Reply, wait_until};
+
+pub use job::Job;
+pub use process::{Finished, Process};
+pub use screen::Screen;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_redis-lock");
+
+/// `redis-lock` with arguments given as words separated by spaces. A URL is required, so none reaches port 6379.
+pub fn cli(url: &str, words: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.env("REDIS_URL", url).args(words.split_whitespace());
+    command.env_remove("REDIS_TLS_CA").env_remove("REDIS_TLS_CERT").env_remove("REDIS_TLS_KEY");
+    command
+}
+
+#[track_caller]
+pub fn call(url: &str, words: &str) -> Finished {
+    Process::start(&mut cli(url, words)).finish()
+}
+
+/// `redis-lock run WORDS -- sh -c SCRIPT`.
+pub fn run_script(url: &str, words: &str, script: &str) -> Process {
+    Process::start(cli(url, &format!("run {words} -- sh -c")).arg(script))
+}
+
+/// Returns once the lock is held, which it is until `finish`.
+#[track_caller]
+pub fn hold(url: &str, words: &str) -> Process {
+    let mut process = run_script(url, words, "echo held; cat");
+    process.await_stdout("held");
+    process
+}
+
+/// A field of `LOCK.INFO` that counts.
+pub fn count(client: &mut Client, key: &str, field: &str) -> i64 {
+    match client.call(format!("LOCK.INFO {key}")) {
+        Reply::Nil => 0,
+        info => info.field(field).int(),
+    }
+}
+
+pub fn await_waiters(client: &mut Client, key: &str, waiters: i64) {
+    wait_until("the queue has that length", || count(client, key, "waiters") == waiters);
+}
+
+/// A field of the oldest holder.
+#[track_caller]
+pub fn holder(client: &mut Client, key: &str, field: &str) -> Reply {
+    client.call(format!("LOCK.INFO {key}")).field("holders").items()[0].field(field).clone()
+}
+
+/// Returns once the lock's expiry has moved on by `ms`, with the same holder.
+#[track_caller]
+pub fn await_renewals(client: &mut Client, key: &str, ms: i64) {
+    let fence = holder(client, key, "fence");
+    let goal = client.call(format!("PEXPIRETIME {key}")).int() + ms;
+    wait_until("the hold is renewed", || {
+        assert_eq!(holder(client, key, "fence"), fence);
+        client.call(format!("PEXPIRETIME {key}")).int() >= goal
+    });
+}
