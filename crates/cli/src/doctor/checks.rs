@@ -59,7 +59,7 @@ pub fn unchecked(check: &'static str, failure: &Failure) -> Finding {
 /// `first_version` is the module's version on the first node that has it.
 pub fn all(node: &mut Node, facts: &Facts, first_version: Option<i64>, legacy: Option<&[u8]>) -> Vec<Finding> {
     let mut results = vec![
-        ("module", Ok(module(node, facts, first_version))),
+        ("module", Ok(module(facts, node.module_version, first_version))),
         ("eviction", Ok(eviction(facts))),
         ("persistence", persistence(facts)),
         ("replication", if node.is_primary { primary(facts) } else { replica(facts) }),
@@ -79,7 +79,7 @@ pub fn all(node: &mut Node, facts: &Facts, first_version: Option<i64>, legacy: O
     results.into_iter().map(name).collect()
 }
 
-fn module(node: &Node, facts: &Facts, first_version: Option<i64>) -> Finding {
+fn module(facts: &Facts, version: Option<i64>, first_version: Option<i64>) -> Finding {
     let dotted = |version: i64| format!("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
     let redis_version = facts.info("redis_version");
     let server = match facts.info("valkey_version") {
@@ -88,7 +88,7 @@ fn module(node: &Node, facts: &Facts, first_version: Option<i64>) -> Finding {
     };
     let too_old =
         redis_version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major: u32| major < 7);
-    match node.module_version.zip(first_version) {
+    match version.zip(first_version) {
         None if too_old => {
             problem(Level::Unsafe, format!("{server} cannot load the module"), "upgrade to 7.0 or later")
         }
@@ -192,4 +192,19 @@ fn stuck_lock(key: Vec<u8>) -> Finding {
     let detail = format!("{} has no TTL: if its holder has died, it is locked for ever", escape(&key));
     let cure = "give it one with PEXPIRE key ms NX, or take it with LOCK.ACQUIRE ... LEGACY HEAL ms";
     Finding { key: Some(key), ..problem(Level::Unsafe, detail, cure) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_that_no_test_server_has_are_judged() {
+        let server = |info| Facts::new(info, Ok(Default::default()));
+        let mixed = module(&server("redis_version:7.2.4\r\nvalkey_version:10.0.1\r\n"), Some(10203), Some(100));
+        assert_eq!(mixed.level.name(), "warning");
+        assert_eq!(mixed.detail, "version 1.2.3 in Valkey 10.0.1, but 0.1.0 on another node");
+        let old = module(&server("redis_version:6.2.14\r\n"), None, None);
+        assert_eq!((old.level.name(), old.cure.as_deref()), ("unsafe", Some("upgrade to 7.0 or later")));
+    }
 }

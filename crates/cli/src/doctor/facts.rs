@@ -19,13 +19,16 @@ pub struct Facts {
 
 impl Facts {
     pub fn gather(node: &mut Node) -> Result<Self> {
-        let text: Vec<u8> = node.call(&cmd("INFO"))?;
-        let text = String::from_utf8_lossy(&text);
-        let info = text.lines().filter_map(|line| line.split_once(':'));
-        let info = info.map(|(name, value)| (name.into(), escape(value))).collect();
-        let settings = node.call::<HashMap<String, Vec<u8>>>(cmd("CONFIG").arg("GET").arg(&SETTINGS));
-        let settings = settings.map(|all| all.into_iter().map(|(name, value)| (name, escape(value))).collect());
-        Ok(Self { info, settings })
+        let info: Vec<u8> = node.call(&cmd("INFO"))?;
+        Ok(Self::new(&String::from_utf8_lossy(&info), node.call(cmd("CONFIG").arg("GET").arg(&SETTINGS))))
+    }
+
+    pub fn new(info: &str, settings: Result<HashMap<String, Vec<u8>>>) -> Self {
+        let info = info.lines().filter_map(|line| line.split_once(':'));
+        Self {
+            info: info.map(|(name, value)| (name.into(), escape(value))).collect(),
+            settings: settings.map(|all| all.into_iter().map(|(name, value)| (name, escape(value))).collect()),
+        }
     }
 
     pub fn info(&self, name: &str) -> &str {

@@ -81,6 +81,9 @@ impl Attempts<'_> {
             Err(failure) => return Err(failure),
         };
         claim.confirm(deployment)?;
+        if deployment.follow_sentinel() {
+            return Err(Kind::Unreachable.because("the primary was replaced while we waited"));
+        }
         let lease_end = sent + Duration::from_millis(valid_ms);
         // A resend renews the hold.
         if lease_end.time_left() < claim.ttl / 2 {

@@ -85,12 +85,12 @@ fn await_grant(events: &Receiver<Event>) -> std::result::Result<Result<Outcome>,
     events.iter().find_map(decisive).expect("the signal thread never ends")
 }
 
+/// No signal cuts this short: a second Ctrl-C would leave the lock taken.
 fn await_release(events: &Receiver<Event>, patience: Duration) -> Result<Release> {
     let end = Moment::now() + patience;
     loop {
         match events.recv_timeout(end.time_left()) {
             Ok(Event::Released(release)) => return release,
-            Ok(Event::Signal(SIGINT | SIGTERM)) => return Err(Kind::System.because("interrupted")),
             Ok(_) => {}
             Err(_) => return Err(Kind::Unreachable.because("the server did not answer in time")),
         }

@@ -90,13 +90,17 @@ impl Deployment {
     }
 
     /// Leaves a primary that Sentinel has replaced. It goes on answering for a while, and what it promises is void.
-    pub fn follow_sentinel(&mut self) {
+    /// True if it did.
+    pub fn follow_sentinel(&mut self) -> bool {
         if self.target.sentinel.is_none() {
-            return;
+            return false;
         }
         match self.ask_sentinel(self.entries[0].clone()) {
-            Ok(primary) => drop(self.node.take_if(|node| node.address != primary)),
-            Err(_) => self.entries.rotate_left(1),
+            Ok(primary) => self.node.take_if(|node| node.address != primary).is_some(),
+            Err(_) => {
+                self.entries.rotate_left(1);
+                false
+            }
         }
     }
 

@@ -104,7 +104,9 @@ impl Node {
             let mut scan = cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(pattern).arg("TYPE").arg(type_name).arg("COUNT").arg(SCAN_BATCH);
             let (next, keys): (u64, Vec<Vec<u8>>) = self.call(&scan)?;
-            visit(self, keys.into_iter().collect())?;
+            if !keys.is_empty() {
+                visit(self, keys.into_iter().collect())?;
+            }
             if next == 0 {
                 return Ok(());
             }

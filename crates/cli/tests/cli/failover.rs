@@ -4,15 +4,17 @@ use testkit::{Cluster, Port, Reply, Sentinel, Server, wait_until};
 
 use crate::support::{Process, await_renewals, await_waiters, call, count, hold, run_script};
 
-fn sentinel_url(group: &Sentinel, first: &Port) -> String {
-    format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/{}", first.number, group.sentinels[0].port(), Sentinel::SERVICE)
+/// The URL names first a Sentinel that is down.
+fn watched_pair() -> (Sentinel, String, Port) {
+    let (group, down) = (Sentinel::start(1, 1, ""), Port::reserve());
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", down.number, group.sentinels[0].port());
+    (group, format!("redis+sentinel://{hosts}/{}", Sentinel::SERVICE), down)
 }
 
 /// The holder goes on renewing at `new_primary`, the waiter queues there, and the lock passes from one to the other.
 #[track_caller]
 fn assert_both_carry_on(new_primary: &Server, holder: Process, waiter: Process) {
     let mut client = new_primary.client();
-    wait_until("it is promoted", || client.info("role").as_deref() == Some("master"));
     await_renewals(&mut client, "job", 1);
     await_waiters(&mut client, "job", 1);
     assert_eq!(waiter.output("stdout"), "");
@@ -24,7 +26,7 @@ fn assert_both_carry_on(new_primary: &Server, holder: Process, waiter: Process) 
 
 fn holder_and_waiter(url: &str, primary: &Server) -> (Process, Process) {
     let holder = hold(url, "job --ttl 1m --timeout 2s");
-    let waiter = run_script(url, "job --ttl 4s --timeout 2s --wait 5m", "echo ran");
+    let waiter = run_script(url, "job --ttl 8s --timeout 2s --wait 5m", "echo ran");
     await_waiters(&mut primary.client(), "job", 1);
     (holder, waiter)
 }
@@ -54,11 +56,11 @@ fn a_request_whose_reply_is_lost_is_resent() {
 
 #[test]
 fn sentinel_replaces_a_frozen_primary() {
-    let (group, dead_sentinel) = (Sentinel::start(1, 1, ""), Port::reserve());
-    let url = sentinel_url(&group, &dead_sentinel);
+    let (group, url, _down) = watched_pair();
     let (holder, waiter) = holder_and_waiter(&url, &group.nodes[0]);
     group.nodes[1].wait_for_sync(&group.nodes[0]);
     group.nodes[0].freeze();
+    wait_until("the replica is promoted", || group.sentinels[0].log().contains("+switch-master"));
     assert_both_carry_on(&group.nodes[1], holder, waiter);
 
     let findings = call(&url, "doctor --json --timeout 1s").json(2);
@@ -69,14 +71,17 @@ fn sentinel_replaces_a_frozen_primary() {
 
 #[test]
 fn sentinel_replaces_a_primary_that_goes_on_answering() {
-    let (group, dead_sentinel) = (Sentinel::start(1, 1, ""), Port::reserve());
-    let url = sentinel_url(&group, &dead_sentinel);
+    let (group, url, _down) = watched_pair();
     let (holder, waiter) = holder_and_waiter(&url, &group.nodes[0]);
     group.nodes[1].wait_for_sync(&group.nodes[0]);
     // Sentinel cannot demote it now, so only asking Sentinel reveals the change.
     group.nodes[0].client().ok("ACL SETUSER default -slaveof -replicaof -failover");
     let mut sentinel = group.sentinels[0].client();
     wait_until("the failover starts", || sentinel.call("SENTINEL FAILOVER locks") == "OK");
+    wait_until("the replica is promoted", || group.primary() == 1);
+    await_renewals(&mut group.nodes[1].client(), "job", 1);
+    // The old primary now grants the lock to a waiter that is still queued there, which must not count.
+    assert_eq!(group.nodes[0].client().call("LOCK.BREAK job ALL"), 1);
     assert_both_carry_on(&group.nodes[1], holder, waiter);
     assert_eq!(group.nodes[0].client().info("role").as_deref(), Some("master"));
 }

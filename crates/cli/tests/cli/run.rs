@@ -165,7 +165,7 @@ fn signals_reach_the_whole_group() {
     let server = Server::start();
     let names = "HUP INT QUIT TERM USR1 USR2 ALRM WINCH";
     let grandchild = format!(
-        "for s in {names}; do trap \"echo got $s\" $s; done; echo ready; for i in $(seq 20); do read x && break; done"
+        "for s in {names}; do trap \"echo got $s\" $s; done; for i in $(seq 20); do echo ready; read x && break; done"
     );
     let mut process = run_script(&server.url(), "job", &format!("trap : {names}; sh -c '{grandchild}'; exit 7"));
     process.await_stdout("ready");

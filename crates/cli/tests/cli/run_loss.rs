@@ -1,12 +1,12 @@
 //! `run`, when the lock cannot be kept: the command's whole group is dead before the lease can end.
 
-use std::process::Command;
-use std::time::UNIX_EPOCH;
+use std::process::{Command, Stdio};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::process::{Pid, Signal, kill_process};
 use testkit::{Client, Server};
 
-use crate::support::{Job, Process, await_renewals, hold, run_script};
+use crate::support::{Job, Process, await_renewals, cli, hold, run_script};
 
 const LEASE: &str = "job --ttl 5s";
 
@@ -98,6 +98,19 @@ fn the_wrapper_is_killed() {
     kill_process(guard_of(&wrapper), Signal::TERM).unwrap();
     wrapper.signal(Signal::KILL);
     job.await_death();
+}
+
+#[test]
+fn the_wrapper_is_killed_at_any_point_of_its_start() {
+    let server = Server::start();
+    for step in 0..60 {
+        let mut command = cli(&server.url(), "run job --shared --ttl 1h -- sh -c");
+        let mut wrapper = command.arg("(sleep 50; echo survived) & wait").stdout(Stdio::piped()).spawn().unwrap();
+        // Not a wait for anything: it moves the kill along the start.
+        std::thread::sleep(Duration::from_micros(300 * step));
+        wrapper.kill().unwrap();
+        assert_eq!(wrapper.wait_with_output().unwrap().stdout, b"");
+    }
 }
 
 #[test]

@@ -12,6 +12,14 @@ fn answer(screen: &mut Screen, text: &str) {
     screen.expect(&format!("got-{text}"));
 }
 
+fn finish_in_foreground(shell: &mut Screen, server: &Server) {
+    shell.press("fg; echo status-$?\n");
+    await_renewals(&mut server.client(), "job", 1);
+    answer(shell, "one");
+    answer(shell, "two");
+    shell.expect("status-0");
+}
+
 #[test]
 fn an_interactive_command_works_and_gives_the_terminal_back() {
     let server = Server::start();
@@ -56,11 +64,7 @@ fn ctrl_z_and_fg_work() {
     shell.press("\x1a");
     shell.expect("Stopped");
     shell.expect("prompt> ");
-    shell.press("fg; echo status-$?\n");
-    await_renewals(&mut server.client(), "job", 1);
-    answer(&mut shell, "one");
-    answer(&mut shell, "two");
-    shell.expect("status-0");
+    finish_in_foreground(&mut shell, &server);
 }
 
 #[test]
@@ -101,11 +105,7 @@ fn a_background_job_stops_for_input_until_it_is_brought_forward() {
     let mut shell = Screen::shell(&server.url());
     shell.press(&format!("set -b; $CLI run job -- sh -c '{DIALOGUE}' &\n"));
     shell.expect("Stopped");
-    shell.press("fg; echo status-$?\n");
-    await_renewals(&mut server.client(), "job", 1);
-    answer(&mut shell, "one");
-    answer(&mut shell, "two");
-    shell.expect("status-0");
+    finish_in_foreground(&mut shell, &server);
 }
 
 #[test]
