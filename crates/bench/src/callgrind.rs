@@ -1,11 +1,13 @@
 //! A server whose instructions are counted.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::PathBuf;
 
-use testkit::{Server, ServerBuilder};
+use testkit::{Client, Server};
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Side};
+use crate::lua;
 
 /// `CONFIG GET dir` is the one command here that calls `getcwd`, so it cuts the count at an exact place in the
 /// stream of commands, even in a server without symbols.
@@ -13,27 +15,30 @@ const WRAPPER: &str = "valgrind --tool=callgrind --vgdb=no --dump-before=getcwd 
 
 pub struct Callgrind {
     pub server: Server,
-    control: testkit::Client,
+    control: RefCell<Client>,
     keep: Option<PathBuf>,
 }
 
 impl Callgrind {
-    pub fn start(lab: &Lab, builder: ServerBuilder) -> Self {
-        let server = builder.wrapper(WRAPPER).start();
+    pub fn start(lab: &Lab, side: Side) -> Self {
+        let server = lab.builder(side).wrapper(WRAPPER).start();
+        lua::load(&server);
         let mut control = server.client();
         // The server's periodic work would make a count depend on how long it took.
         control.ok("DEBUG PAUSE-CRON 1");
-        Self { server, control, keep: lab.keep.as_ref().map(|dir| dir.join(file_name(&lab.name))) }
+        Self { server, control: control.into(), keep: lab.keep.as_ref().map(|dir| dir.join(file_name(&lab.name))) }
     }
 
     /// The server's instructions while `work` runs. `name` names the file that is kept.
-    pub async fn count(&mut self, name: &str, work: impl Future<Output = ()>) -> f64 {
+    pub async fn count(&self, name: &str, work: impl Future<Output = ()>) -> f64 {
         self.dump();
         work.await;
         let profile = self.dump();
         if let Some(dir) = &self.keep {
             let file = dir.join(format!("{}.callgrind", file_name(name)));
-            let written = fs::create_dir_all(dir).and_then(|()| fs::write(&file, &profile));
+            // callgrind_annotate takes a call that began before the count for its caller's own cost.
+            let profile = profile.replace("\ncalls=0 ", "\ncalls=1 ");
+            let written = fs::create_dir_all(dir).and_then(|()| fs::write(&file, profile));
             written.unwrap_or_else(|error| panic!("cannot write {file:?}: {error}"));
         }
         let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok());
@@ -41,8 +46,8 @@ impl Callgrind {
     }
 
     /// The profile since the last dump.
-    fn dump(&mut self) -> String {
-        self.control.call("CONFIG GET dir");
+    fn dump(&self) -> String {
+        self.control.borrow_mut().call("CONFIG GET dir");
         let files = (1..).map(|part| self.server.dir().join(format!("callgrind.{part}")));
         let newest = files.take_while(|file| file.exists()).last().expect("callgrind has dumped");
         let profile = fs::read_to_string(&newest).expect("callgrind's file is text");
@@ -73,7 +78,7 @@ mod tests {
     #[test]
     fn a_count_covers_its_own_work_and_no_other() {
         let lab = Lab::new(testkit::server_binary(), true, None).unwrap();
-        let mut callgrind = Callgrind::start(&lab, lab.server().without_module());
+        let callgrind = Callgrind::start(&lab, Side::Rival);
         let counts = crate::lab::block_on(async {
             let (mut connection, mut counts) = (Connection::open(&callgrind.server).await, Vec::new());
             for count in [4000, 1000] {

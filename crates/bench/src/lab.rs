@@ -7,11 +7,33 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use testkit::{Server, ServerBuilder};
 
+use crate::lua;
+
 /// Far more than any section takes on a busy machine; a reply that never comes ends the run here.
 const SECTION_LIMIT: Duration = Duration::from_secs(900);
 
 /// The largest crowd is 5,000 clients.
 const OPEN_FILES: u64 = 10_240;
+
+/// Rivals run on servers without the module, or they would pay for its listening to keyspace events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Ours,
+    Rival,
+}
+
+/// One for each side.
+pub struct Sides<T>([T; 2]);
+
+impl<T> Sides<T> {
+    pub fn new(make: impl FnMut(Side) -> T) -> Self {
+        Self([Side::Ours, Side::Rival].map(make))
+    }
+
+    pub fn of(&self, side: Side) -> &T {
+        &self.0[side as usize]
+    }
+}
 
 pub struct Lab {
     /// Such as `Redis 8.8.0`.
@@ -34,8 +56,15 @@ impl Lab {
         Ok(Self { name, allocator, keep, binary, smoke })
     }
 
-    pub fn server(&self) -> ServerBuilder {
-        Server::builder().binary(&self.binary)
+    pub fn builder(&self, side: Side) -> ServerBuilder {
+        let builder = Server::builder().binary(&self.binary);
+        if side == Side::Ours { builder } else { builder.without_module() }
+    }
+
+    pub fn start(&self, side: Side, config: &str) -> Server {
+        let server = self.builder(side).config(config).start();
+        lua::load(&server);
+        server
     }
 
     /// How much to do: the first in a real run, the second in a smoke run.

@@ -6,6 +6,7 @@ use testkit::{Reply, Server};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use crate::connection::Connection;
+use crate::lab::Side;
 use crate::lua;
 use crate::step::{Step, owner};
 
@@ -49,6 +50,10 @@ impl Kind {
             Self::PubSub => "fenced Lua, pub/sub".into(),
             Self::Polling { period_ms } => format!("polling every {period_ms} ms"),
         }
+    }
+
+    pub fn side(self) -> Side {
+        if self == Self::Ours { Side::Ours } else { Side::Rival }
     }
 
     /// Connects `count` clients to a free lock under a key that has not been used before.

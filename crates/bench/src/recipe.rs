@@ -3,6 +3,7 @@
 use testkit::{Reply, Server};
 
 use crate::connection::Connection;
+use crate::lab::Side;
 use crate::lua;
 use crate::step::{Step, TTL_MS, key, owner};
 
@@ -53,6 +54,13 @@ impl Recipe {
             OursUpdate => "update, EXEC RELEASE",
             LuaUpdate => "update, Lua",
             LuaGuardedUpdate => "update, Lua that writes and releases",
+        }
+    }
+
+    pub fn side(self) -> Side {
+        match self {
+            Ours | Shared | Semaphore | ThreeKeys | Renewed | OursUpdate => Side::Ours,
+            Lua | Delex | Delifeq | FencedLua | LuaUpdate | LuaGuardedUpdate => Side::Rival,
         }
     }
 

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use bench::connection::Connection;
-use bench::lab::block_on;
+use bench::lab::{Lab, Side, block_on};
 use bench::lua;
 use bench::mutex::{Contender, Kind, Mutex};
 use bench::referee::{Outcome, contend, take_over};
 use bench::step::{Step, TTL_MS};
 use testkit::{PATIENCE, Reply, Server};
 
+fn lab() -> Lab {
+    Lab::new(testkit::server_binary(), true, None).unwrap()
+}
+
 fn server() -> Server {
-    let server = Server::start();
-    lua::load(&server);
-    server
+    lab().start(Side::Ours, "")
 }
 
 fn pipeline(steps: impl IntoIterator<Item = Step>) {
@@ -91,6 +93,14 @@ fn every_contender_passes_the_referee_and_has_its_commands_counted() {
         // The run may end before the last releases are answered.
         let most = if matches!(kind, Kind::Ours | Kind::Token) { 2.0 } else { f64::MAX };
         assert!((1.0..=most).contains(&commands_per_grant), "{kind:?}: {commands_per_grant}");
+    }
+}
+
+#[test]
+fn rivals_do_not_pay_for_the_module() {
+    for kind in Kind::ALL {
+        let known = lab().start(kind.side(), "").client().call("COMMAND INFO LOCK.ACQUIRE").items() != [Reply::Nil];
+        assert_eq!(known, kind == Kind::Ours, "{kind:?}");
     }
 }
 

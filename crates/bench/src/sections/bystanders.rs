@@ -2,7 +2,7 @@
 
 use crate::callgrind::Callgrind;
 use crate::connection::Connection;
-use crate::lab::Lab;
+use crate::lab::{Lab, Side};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 use crate::step::{Step, TTL_MS, owner};
@@ -23,14 +23,14 @@ const COMMANDS: [Command; 4] = [
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let keys = lab.size(5000, 50);
-    let without = costs(&mut Callgrind::start(lab, lab.server().without_module()), "without module", keys).await;
+    let without = costs(&Callgrind::start(lab, Side::Rival), "without module", keys).await;
 
     // A module with nobody waiting could ignore other keys altogether, which would flatter it.
-    let mut callgrind = Callgrind::start(lab, lab.server());
+    let callgrind = Callgrind::start(lab, Side::Ours);
     let mut waiter = Connection::open(&callgrind.server).await;
     waiter.run(&Step::acquire("busy", &owner(), TTL_MS, "")).await;
     waiter.block_on(&Step::queue("busy", &owner(), TTL_MS, "")).await;
-    let with = costs(&mut callgrind, "with module", keys).await;
+    let with = costs(&callgrind, "with module", keys).await;
 
     let mut rows = Vec::new();
     for ((command, without), with) in COMMANDS.iter().zip(without).zip(with) {
@@ -41,7 +41,7 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     report.tables.push(Table::new("Other commands, instructions without / with the module", &[0, 0], rows));
 }
 
-async fn costs(callgrind: &mut Callgrind, setting: &str, keys: usize) -> Vec<f64> {
+async fn costs(callgrind: &Callgrind, setting: &str, keys: usize) -> Vec<f64> {
     let mut connection = Connection::open(&callgrind.server).await;
     let mut costs = Vec::new();
     for command in COMMANDS {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::lab::Lab;
-use crate::lua;
+use crate::lab::{Lab, Sides};
 use crate::mutex::Kind;
 use crate::referee::{Outcome, contend};
 use crate::report::Bound::{AtLeast, AtMost};
@@ -12,10 +11,9 @@ use crate::stats::{interleave, median};
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, window) = lab.size((5, Duration::from_millis(400)), (1, Duration::from_millis(20)));
-    let server = lab.server().start();
-    lua::load(&server);
+    let servers = Sides::new(|side| lab.start(side, ""));
     for &clients in lab.size(&[8, 64, 512][..], &[8, 64]) {
-        let sample = async |kind: &Kind| contend(kind.clients(&server, clients).await, window).await;
+        let sample = async |kind: &Kind| contend(kind.clients(servers.of(kind.side()), clients).await, window).await;
         let samples = interleave(rounds, &Kind::ALL, sample).await;
         let title = format!("{clients} clients: grants a second / fairness / commands per grant");
         let rows = Kind::ALL.iter().zip(&samples).map(|(kind, rounds)| (kind.name(), medians(rounds).into()));

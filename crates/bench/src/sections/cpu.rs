@@ -3,28 +3,27 @@
 use testkit::Server;
 
 use crate::connection::Connection;
-use crate::lab::Lab;
-use crate::lua;
+use crate::lab::{Lab, Side, Sides};
 use crate::recipe::Recipe::{FencedLua, Lua, Ours};
 use crate::recipe::{PAIRS, PATHS, Recipe, UPDATES};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 use crate::stats::{interleave, median};
 
+const AOF: &str = "appendonly yes\nappendfsync everysec\nauto-aof-rewrite-percentage 0";
+
 pub async fn measure(lab: &Lab, report: &mut Report) {
-    let mut rows = cost(lab, &lab.server().start(), None, &[&PAIRS[..], &PATHS, &UPDATES].concat()).await;
+    let mut rows =
+        cost(lab, &Sides::new(|side| vec![lab.start(side, "")]), &[&PAIRS[..], &PATHS, &UPDATES].concat()).await;
     let others = Table::new("Other paths, µs of server CPU", &[2], rows.split_off(PAIRS.len()));
     let mut alone = Table::new("Uncontended pair, µs of server CPU", &[2], rows);
     alone.chart = Some("Uncontended acquire + release, pipelined: µs of server CPU, less is better");
 
-    let replicated = {
-        let primary = lab.server().start();
-        let rows = cost(lab, &primary, Some(&primary.replica("")), &PAIRS).await;
-        Table::new("Pair with a replica, µs of CPU: primary / replica", &[2, 2], rows)
-    };
+    let rows = cost(lab, &Sides::new(|side| with_replica(lab, side)), &PAIRS).await;
+    let replicated = Table::new("Pair with a replica, µs of CPU: primary / replica", &[2, 2], rows);
 
-    let server = lab.server().config("appendonly yes\nappendfsync everysec\nauto-aof-rewrite-percentage 0").start();
-    let logged = Table::new("Pair with AOF, µs of server CPU", &[2], cost(lab, &server, None, &PAIRS).await);
+    let rows = cost(lab, &Sides::new(|side| vec![lab.start(side, AOF)]), &PAIRS).await;
+    let logged = Table::new("Pair with AOF, µs of server CPU", &[2], rows);
 
     for (label, table, rival, limit) in [
         ("CPU per pair, to Lua", &alone, Lua, 0.7),
@@ -37,25 +36,27 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     report.tables.extend([alone, replicated, logged, others]);
 }
 
-/// For each recipe, the median µs per use on the primary and then on the replica.
-async fn cost(
-    lab: &Lab,
-    primary: &Server,
-    replica: Option<&Server>,
-    recipes: &[Recipe],
-) -> Vec<(&'static str, Vec<f64>)> {
+fn with_replica(lab: &Lab, side: Side) -> Vec<Server> {
+    let primary = lab.start(side, "");
+    let replica = lab.start(side, &format!("replicaof 127.0.0.1 {}", primary.port()));
+    replica.wait_for_sync(&primary);
+    vec![primary, replica]
+}
+
+/// For each recipe, the median µs per use on each server of its side, of which the first is the primary.
+async fn cost(lab: &Lab, sides: &Sides<Vec<Server>>, recipes: &[Recipe]) -> Vec<(&'static str, Vec<f64>)> {
     let (rounds, uses) = lab.size((15, 5000), (1, 100));
-    lua::load(primary);
-    let mut connection = Connection::open(primary).await;
-    let servers: Vec<_> = [primary].into_iter().chain(replica).collect();
-    let spent_us = || {
-        replica.inspect(|replica| replica.wait_for_sync(primary));
-        servers.iter().map(|server| cpu_us(server)).collect::<Vec<_>>()
-    };
     let samples = interleave(rounds, recipes, async |recipe| {
+        let servers = sides.of(recipe.side());
+        let (primary, replicas) = servers.split_first().expect("a primary");
         if !recipe.runs_on(primary) {
             return Vec::new();
         }
+        let spent_us = || {
+            replicas.iter().for_each(|replica| replica.wait_for_sync(primary));
+            servers.iter().map(cpu_us).collect::<Vec<_>>()
+        };
+        let mut connection = Connection::open(primary).await;
         let steps = recipe.prepare(&mut connection, uses).await.flatten();
         let before = spent_us();
         connection.pipeline(steps).await;

@@ -2,21 +2,19 @@
 
 use crate::callgrind::Callgrind;
 use crate::connection::Connection;
-use crate::lab::Lab;
-use crate::lua;
+use crate::lab::{Lab, Sides};
 use crate::recipe::{PAIRS, PATHS, Recipe, UPDATES};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let uses = lab.size(1000, 50);
-    let mut callgrind = Callgrind::start(lab, lab.server());
-    lua::load(&callgrind.server);
-    let mut connection = Connection::open(&callgrind.server).await;
+    let servers = Sides::new(|side| Callgrind::start(lab, side));
     let mut rows = Vec::new();
     for recipe in [&PAIRS[..], &PATHS, &UPDATES].concat() {
-        let mut values = Vec::new();
+        let (callgrind, mut values) = (servers.of(recipe.side()), Vec::new());
         if recipe.runs_on(&callgrind.server) {
+            let mut connection = Connection::open(&callgrind.server).await;
             let steps = recipe.prepare(&mut connection, uses).await.flatten();
             values.push(callgrind.count(recipe.name(), connection.pipeline(steps)).await / uses as f64);
         }

@@ -3,21 +3,19 @@
 use std::time::Instant;
 
 use crate::connection::Connection;
-use crate::lab::Lab;
-use crate::lua;
+use crate::lab::{Lab, Sides};
 use crate::recipe::{PAIRS, UPDATES};
 use crate::report::{Report, Table};
 use crate::stats::{interleave, median_and_p99};
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, uses) = lab.size((20, 250), (1, 20));
-    let server = lab.server().start();
-    lua::load(&server);
-    let mut connection = Connection::open(&server).await;
+    let servers = Sides::new(|side| lab.start(side, ""));
     let recipes = [&PAIRS[..], &UPDATES].concat();
     let samples = interleave(rounds, &recipes, async |recipe| {
-        let mut times_us = Vec::new();
-        if recipe.runs_on(&server) {
+        let (server, mut times_us) = (servers.of(recipe.side()), Vec::new());
+        if recipe.runs_on(server) {
+            let mut connection = Connection::open(server).await;
             for steps in recipe.prepare(&mut connection, uses).await {
                 let start = Instant::now();
                 for step in &steps {

@@ -1,7 +1,7 @@
 //! What a held lock costs in `used_memory`.
 
 use crate::connection::Connection;
-use crate::lab::Lab;
+use crate::lab::{Lab, Side};
 use crate::lua;
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table, number};
@@ -13,9 +13,12 @@ const STRING: &str = "string with a TTL (Lua, built-in)";
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let locks = lab.size(1_000_000, 1000);
     let rows = [
-        (OURS, bytes_per_lock(lab, locks, |key, owner, ttl_ms| Step::acquire(key, owner, ttl_ms, "")).await),
-        (STRING, bytes_per_lock(lab, locks, Step::set_nx).await),
-        ("fenced Lua, with its counter", bytes_per_lock(lab, locks, lua::fenced_acquire).await),
+        (
+            OURS,
+            bytes_per_lock(lab, Side::Ours, locks, |key, owner, ttl_ms| Step::acquire(key, owner, ttl_ms, "")).await,
+        ),
+        (STRING, bytes_per_lock(lab, Side::Rival, locks, Step::set_nx).await),
+        ("fenced Lua, with its counter", bytes_per_lock(lab, Side::Rival, locks, lua::fenced_acquire).await),
     ];
     let title = format!("Bytes per held lock, {} locks", number(locks as f64, 0));
     let table = Table::new(title, &[0], rows.map(|(label, bytes)| (label, vec![bytes])));
@@ -23,9 +26,8 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     report.tables.push(table);
 }
 
-async fn bytes_per_lock(lab: &Lab, locks: usize, acquire: fn(&str, &str, u64) -> Step) -> f64 {
-    let server = lab.server().start();
-    lua::load(&server);
+async fn bytes_per_lock(lab: &Lab, side: Side, locks: usize, acquire: fn(&str, &str, u64) -> Step) -> f64 {
+    let server = lab.start(side, "");
     let (mut connection, mut observer) = (Connection::open(&server).await, server.client());
     let before = observer.info_number("used_memory");
     connection.pipeline((0..locks).map(|number| acquire(&key(number), &owner(), TTL_MS))).await;

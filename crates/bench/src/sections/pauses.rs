@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use testkit::{Reply, Server};
 
 use crate::connection::Connection;
-use crate::lab::Lab;
+use crate::lab::{Lab, Side};
 use crate::mutex::pop;
 use crate::report::{Report, Table, number};
 use crate::stats::{interleave, median, ms};
@@ -30,7 +30,8 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, holds, readers) = lab.size((3, 100_000, 5000), (1, 500, 50));
     let events = [HoldsLapse, LocksLapse, StringsLapse, ReadersWake, PoppersWake, Nothing];
     let samples = interleave(rounds, &events, async |event| {
-        let server = &lab.server().start();
+        let side = if matches!(event, StringsLapse | PoppersWake) { Side::Rival } else { Side::Ours };
+        let server = &lab.start(side, "");
         match event {
             HoldsLapse => holds_lapse(server, holds).await,
             LocksLapse => keys_lapse(server, holds, |key, owner, ttl_ms| Step::acquire(key, owner, ttl_ms, "")).await,

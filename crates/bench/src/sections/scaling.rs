@@ -6,7 +6,7 @@ use testkit::Reply;
 
 use crate::callgrind::Callgrind;
 use crate::connection::Connection;
-use crate::lab::Lab;
+use crate::lab::{Lab, Side};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table, number};
 use crate::step::{Step, TTL_MS, owner};
@@ -15,15 +15,15 @@ use crate::step::{Step, TTL_MS, owner};
 type Costs = Vec<(&'static str, f64)>;
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
-    let mut callgrind = Callgrind::start(lab, lab.server());
+    let callgrind = Callgrind::start(lab, Side::Ours);
 
     let (counts, repeats) = lab.size(([10, 10_000], 1000), ([2, 200], 20));
-    let few = with_holders(&mut callgrind, counts[0], repeats).await;
-    compare(report, "holders", counts, few, with_holders(&mut callgrind, counts[1], repeats).await);
+    let few = with_holders(&callgrind, counts[0], repeats).await;
+    compare(report, "holders", counts, few, with_holders(&callgrind, counts[1], repeats).await);
 
     let (counts, repeats) = lab.size(([100, 4000], 300), ([2, 20], 10));
-    let few = with_waiters(&mut callgrind, counts[0], repeats).await;
-    compare(report, "waiters", counts, few, with_waiters(&mut callgrind, counts[1], repeats).await);
+    let few = with_waiters(&callgrind, counts[0], repeats).await;
+    compare(report, "waiters", counts, few, with_waiters(&callgrind, counts[1], repeats).await);
 }
 
 fn compare(report: &mut Report, what: &str, counts: [usize; 2], few: Costs, many: Costs) {
@@ -35,7 +35,7 @@ fn compare(report: &mut Report, what: &str, counts: [usize; 2], few: Costs, many
     report.tables.push(Table::new(title, &[0, 0], rows));
 }
 
-async fn with_holders(callgrind: &mut Callgrind, count: usize, repeats: usize) -> Costs {
+async fn with_holders(callgrind: &Callgrind, count: usize, repeats: usize) -> Costs {
     let (key, mut connection) = (&format!("holders:{count}"), Connection::open(&callgrind.server).await);
     let acquire = |owner: &String| Step::acquire(key, owner, TTL_MS, "SHARED");
     let mut owners: Vec<_> = (0..count).map(|_| owner()).collect();
@@ -60,7 +60,7 @@ async fn with_holders(callgrind: &mut Callgrind, count: usize, repeats: usize) -
     costs
 }
 
-async fn with_waiters(callgrind: &mut Callgrind, count: usize, repeats: usize) -> Costs {
+async fn with_waiters(callgrind: &Callgrind, count: usize, repeats: usize) -> Costs {
     let mut queue = Queue {
         key: format!("waiters:{count}"),
         holder: (Connection::open(&callgrind.server).await, owner()),

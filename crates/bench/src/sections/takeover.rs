@@ -1,7 +1,6 @@
 //! How long a lock lies idle after a dead holder's lease has ended.
 
-use crate::lab::Lab;
-use crate::lua;
+use crate::lab::{Lab, Sides};
 use crate::mutex::Kind;
 use crate::referee::take_over;
 use crate::report::Bound::AtMost;
@@ -11,12 +10,11 @@ use crate::stats::{interleave, median_and_p99};
 const LEASE_MS: u64 = 10;
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
-    let server = lab.server().start();
-    lua::load(&server);
+    let servers = Sides::new(|side| lab.start(side, ""));
     // A token that its holder takes to the grave is never taken over.
     let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Token).collect();
     let samples = interleave(lab.size(200, 2), &kinds, async |kind| {
-        let [holder, waiter] = &mut kind.clients(&server, 2).await[..] else { unreachable!() };
+        let [holder, waiter] = &mut kind.clients(servers.of(kind.side()), 2).await[..] else { unreachable!() };
         take_over(holder, waiter, LEASE_MS).await
     })
     .await;
