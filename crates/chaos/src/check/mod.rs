@@ -1,0 +1,163 @@
+//! Judges a history. No check allows for clock error or rounding.
+
+mod eras;
+mod limit;
+mod order;
+mod vacuity;
+
+use std::collections::BTreeMap;
+
+use crate::config::Cure;
+use crate::history::{Claim, Counter, History, Rejection, Span, Ticket};
+use crate::keys::LONGEST_LEASE_MS;
+use crate::servers::Impact;
+use eras::Eras;
+pub use vacuity::{gaps, unseen};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// No more claims at once than the smallest limit among them.
+    Limit,
+    /// A grant that was asked for after another was answered has a higher fence.
+    FenceOrder,
+    /// No two holds share a fence, and an exclusive hold's is above those before it and below those after it.
+    Succession,
+    /// The counter behind the fenced store loses no update.
+    StoreCounter,
+    /// The counter written through `LOCK.EXEC` loses no update.
+    RedisCounter,
+    /// No hold ends within its `valid` time.
+    Lease,
+    /// No tied hold ends before its `MAXHOLD`.
+    KeepAlive,
+    Ttl,
+    Digest,
+    Stuck,
+    Crash,
+    Reply,
+}
+
+impl Check {
+    const ALL: [Self; 12] = [
+        Self::Limit,
+        Self::FenceOrder,
+        Self::Succession,
+        Self::StoreCounter,
+        Self::RedisCounter,
+        Self::Lease,
+        Self::KeepAlive,
+        Self::Ttl,
+        Self::Digest,
+        Self::Stuck,
+        Self::Crash,
+        Self::Reply,
+    ];
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub check: Check,
+    pub evidence: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub violations: Vec<Violation>,
+    /// What the same checks find across the faults that the cure does not cover.
+    pub unpromised: BTreeMap<Check, usize>,
+}
+
+pub fn judge(history: &History, cure: Cure) -> Verdict {
+    let mut verdict = Verdict::default();
+    let whole = Eras::whole();
+    let between_losses = Eras::between(&history.injections, Impact::Loss);
+    let between_moves = Eras::between(&history.injections, Impact::Move);
+    for check in Check::ALL {
+        let eras = match check {
+            // A tie lasts only while the key stays on its server.
+            Check::KeepAlive => &between_moves,
+            _ if cure.covers(check) => &whole,
+            _ => &between_losses,
+        };
+        let found = find(check, history, eras);
+        if !cure.covers(check) {
+            verdict.unpromised.insert(check, find(check, history, &whole).len().saturating_sub(found.len()));
+        }
+        verdict.violations.extend(found.into_iter().map(|evidence| Violation { check, evidence }));
+    }
+    verdict
+}
+
+fn find(check: Check, history: &History, eras: &Eras) -> Vec<String> {
+    match check {
+        Check::Limit => eras.each_key(&history.claims, limit::exceeded),
+        Check::FenceOrder => eras.each_key(&history.grants, order::falling),
+        Check::Succession => [
+            eras.each_key(&history.grants, order::repeated),
+            eras.each_key(&history.claims, order::out_of_turn),
+            eras.each_key(&history.fenced_off, early),
+        ]
+        .concat(),
+        Check::StoreCounter => lost_updates(&history.store_counter, eras),
+        Check::RedisCounter => lost_updates(&history.redis_counter, eras),
+        Check::Lease => eras.each_key(&history.lapses, early),
+        Check::KeepAlive => eras.each_key(&history.tied_lapses, early),
+        // The workload tries to move expiries a day ahead, so twice the longest lease tells the two apart.
+        Check::Ttl => describe(history.ttls.iter().filter(|key| !(0..=2 * LONGEST_LEASE_MS).contains(&key.ttl_ms))),
+        Check::Digest => describe(history.digests.iter().filter(|pair| pair.primary != pair.replica)),
+        Check::Stuck => history.stuck.clone(),
+        Check::Crash => history.crashes.clone(),
+        Check::Reply => history.surprises.clone(),
+    }
+}
+
+fn describe(records: impl Iterator<Item = impl std::fmt::Debug>) -> Vec<String> {
+    records.map(|record| format!("{record:?}")).collect()
+}
+
+fn early(rejections: &[&Rejection]) -> Vec<String> {
+    describe(rejections.iter().filter(|rejection| rejection.span.until_us < rejection.promised_until_us))
+}
+
+/// An update is lost if its value is written again or gone back on. The total stands for one more increment.
+fn lost_updates(counter: &Counter, eras: &Eras) -> Vec<String> {
+    let next = counter.totals.iter().map(|total| Ticket { number: total.number + 1, ..total.clone() });
+    let increments: Vec<_> = counter.increments.iter().cloned().chain(next).collect();
+    [eras.each_key(&increments, order::repeated), eras.each_key(&increments, order::falling)].concat()
+}
+
+/// A record about one key, that rests on what the servers did during `extent`.
+trait Record {
+    fn key(&self) -> &str;
+    fn extent(&self) -> Span;
+}
+
+impl Record for Claim {
+    fn key(&self) -> &str {
+        &self.key
+    }
+
+    fn extent(&self) -> Span {
+        Span { from_us: self.asked_us, ..self.span }
+    }
+}
+
+impl Record for Ticket {
+    fn key(&self) -> &str {
+        &self.key
+    }
+
+    fn extent(&self) -> Span {
+        self.span
+    }
+}
+
+impl Record for Rejection {
+    fn key(&self) -> &str {
+        &self.key
+    }
+
+    fn extent(&self) -> Span {
+        self.span
+    }
+}

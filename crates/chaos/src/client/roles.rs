@@ -1,0 +1,174 @@
+//! The loops that clients run.
+
+use std::sync::atomic::Ordering;
+
+use fastrand::Rng;
+
+use super::{Client, Hold, Request, one_in, sleep_us};
+use crate::config::Cure;
+use crate::history::{Claim, SHARED, Seen, Span, now_us};
+use crate::keys::{self, LONGEST_LEASE_MS, TAGS};
+
+const WORKERS: usize = 24;
+const SQUATS_PER_TAG: usize = 12;
+/// Longer than any run, so that only a grant or an error ends the wait.
+const PATIENT_WAIT_MS: i64 = 3_600_000;
+const DELETE_IF_OURS: &str = "\"if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end\"";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    /// Takes every kind of lock, and suffers every client fault.
+    Worker,
+    /// Takes leases that outlast a quick failover and never asks about them, so that a lost grant shows.
+    Squatter(&'static str),
+    /// Waits with no timeout on keys of its own, where no other traffic can make up for a missed wake-up.
+    QuietWaiter(&'static str),
+    /// Waits with no timeout among the workers.
+    BusyWaiter,
+    /// Locks with `SET NX`, and sometimes leaves a lock with no TTL.
+    SetNx,
+}
+
+impl Role {
+    pub fn cast(cure: Cure) -> Vec<Self> {
+        let mut cast = vec![Self::Worker; WORKERS];
+        cast.extend(TAGS.into_iter().flat_map(|tag| [Self::Squatter(tag), Self::QuietWaiter(tag), Self::BusyWaiter]));
+        cast.extend((cure != Cure::Grace).then_some(Self::SetNx));
+        cast
+    }
+}
+
+impl Client<'_> {
+    pub fn play(&mut self, role: Role, name: &str) {
+        self.link.drops_replies = matches!(role, Role::Worker);
+        // Each attempt gets its own seed, so that its draws do not depend on how the earlier ones went.
+        let mut seeds = self.rng.fork();
+        for attempt in (0..).take_while(|_| !self.world.stopping.load(Ordering::Relaxed)) {
+            self.rng = Rng::with_seed(seeds.u64(..));
+            let owner = format!("{name}-{attempt}");
+            match role {
+                Role::Worker => self.work(&owner),
+                Role::Squatter(tag) => self.squat(tag, &owner),
+                Role::QuietWaiter(tag) => self.wait_alone(tag, &owner),
+                Role::BusyWaiter => {
+                    let request = Request::random(&mut self.rng, &owner);
+                    self.wait_patiently(Request { min_hold_ms: None, ..request });
+                }
+                Role::SetNx => self.lock_with_set_nx(&owner),
+            }
+        }
+    }
+
+    fn work(&mut self, owner: &str) {
+        let request = Request::random(&mut self.rng, owner);
+        let Some(mut hold) = self.acquire(request) else { return };
+        if self.use_hold(&mut hold).is_none() {
+            return self.release(hold, false);
+        }
+        let plain = !hold.request.is_multi_key() && hold.request.min_hold_ms.is_none();
+        match self.rng.u32(..100) {
+            0 => {
+                self.abandon(hold);
+                self.link.close();
+                self.saw(Seen::ClientDied);
+            }
+            1..=2 if plain => self.break_own(hold),
+            3..=25 if plain && hold.request.limit == 1 => {
+                if self.increment_in_redis(&mut hold, true).is_none() {
+                    self.end_claim(&mut hold, now_us());
+                    self.link.call(hold.request.key(), &hold.request.release_line(None));
+                }
+            }
+            _ => self.release(hold, true),
+        }
+    }
+
+    /// Never tightens after loosening: a loosening that was resent may run once more, later.
+    fn use_hold(&mut self, hold: &mut Hold) -> Option<()> {
+        let converts = !hold.request.is_multi_key() && hold.request.min_hold_ms.is_none();
+        if converts && hold.request.limit > 1 && one_in(&mut self.rng, 6) {
+            self.tighten(hold)?;
+        }
+        if hold.request.limit == 1 && one_in(&mut self.rng, 4) {
+            self.increment_in_store(hold)?;
+        }
+        self.take_steps(hold)?;
+        if converts && hold.request.limit == 1 && one_in(&mut self.rng, 10) {
+            let limit = if self.rng.bool() { SHARED } else { 2 };
+            self.loosen(hold, limit)?;
+            self.take_steps(hold)?;
+        }
+        Some(())
+    }
+
+    fn take_steps(&mut self, hold: &mut Hold) -> Option<()> {
+        for _ in 0..self.rng.u32(..=4) {
+            match self.rng.u32(..200) {
+                0..=1 => {
+                    self.freeze(hold);
+                    if self.rng.bool() { self.renew(hold)? } else { self.check(hold)? }
+                }
+                2..=4 => self.drain(hold)?,
+                5..=9 => self.await_own_end(hold)?,
+                // On a `SET NX` client's string these would work.
+                10..=19 if !hold.request.is_legacy() => self.meddle_with_expiry(hold)?,
+                20..=44 => self.reenter(hold)?,
+                45..=64 => sleep_us(self.rng.i64(0..2000)),
+                65..=119 => self.check(hold)?,
+                _ => self.renew(hold)?,
+            }
+        }
+        Some(())
+    }
+
+    fn squat(&mut self, tag: &str, owner: &str) {
+        let key = format!("{tag}squat-{}", self.rng.usize(..SQUATS_PER_TAG));
+        let ttl_ms = self.rng.i64(LONGEST_LEASE_MS / 2..=LONGEST_LEASE_MS);
+        if let Some(hold) = self.acquire(Request::mutex(&key, owner, ttl_ms)) {
+            self.abandon(hold);
+        }
+        sleep_us(15_000);
+    }
+
+    /// Queues behind a hold of its own that it has abandoned, so only the module's timer can wake it.
+    fn wait_alone(&mut self, tag: &str, owner: &str) {
+        let mut request = Request::mutex(&format!("{tag}quiet-1"), owner, self.rng.i64(50..=300));
+        if let Some(hold) = self.acquire(Request { owner: format!("{owner}-gone"), ..request.clone() }) {
+            self.abandon(hold);
+        }
+        request.keys.extend(self.rng.bool().then(|| format!("{tag}quiet-2")));
+        self.wait_patiently(request);
+    }
+
+    /// Asks again after an error or a closed connection, but never because time has passed.
+    pub fn wait_patiently(&mut self, request: Request) {
+        for round in (0..).take_while(|_| !self.world.out_of_time.load(Ordering::Relaxed)) {
+            let owner = format!("{}.{round}", request.owner);
+            if let Some(hold) = self.acquire(Request { owner, wait_ms: PATIENT_WAIT_MS, ..request.clone() }) {
+                self.saw(Seen::PatientGrant);
+                return self.release(hold, true);
+            }
+        }
+        self.world.recorder.lock().stuck.push(format!("never granted: {request:?}"));
+    }
+
+    fn lock_with_set_nx(&mut self, owner: &str) {
+        sleep_us(5000);
+        let (key, asked_us) = (format!("{}{}", TAGS[self.rng.usize(..TAGS.len())], keys::LEGACY), now_us());
+        if one_in(&mut self.rng, 50) {
+            self.link.call(&key, &format!("SET {key} {owner} NX"));
+            return;
+        }
+        let ttl_ms = self.rng.i64(5..=60);
+        let answer = self.link.call(&key, &format!("SET {key} {owner} NX PX {ttl_ms}"));
+        let Some(answer) = answer.filter(|answer| answer.reply == "OK" && self.link.confirm(answer)) else { return };
+        sleep_us(self.rng.i64(0..3000));
+        let span = Span { from_us: answer.span.until_us, until_us: now_us().min(answer.span.from_us + ttl_ms * 1000) };
+        self.link.call(&key, &format!("EVAL {DELETE_IF_OURS} 1 {key} {owner}"));
+        if span.from_us < span.until_us {
+            let mut history = self.world.recorder.lock();
+            history.claims.push(Claim { key, owner: owner.into(), fence: None, limit: 1, asked_us, span });
+            history.saw(Seen::SetNxGrant);
+        }
+    }
+}

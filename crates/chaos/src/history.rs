@@ -1,0 +1,189 @@
+//! What a run records. All times are read from the machine's clock, which the servers read too.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::UNIX_EPOCH;
+
+use testkit::Reply;
+
+use crate::servers::Fault;
+
+pub fn now_us() -> i64 {
+    UNIX_EPOCH.elapsed().expect("a clock").as_micros() as i64
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub from_us: i64,
+    pub until_us: i64,
+}
+
+impl Span {
+    pub fn since(from_us: i64) -> Self {
+        Self { from_us, until_us: now_us() }
+    }
+}
+
+/// One command as it was sent, kept to explain a violation.
+#[derive(Debug)]
+pub struct Call {
+    pub span: Span,
+    pub port: u16,
+    pub connection: u64,
+    pub line: String,
+    /// `None` if it was dropped or never came.
+    pub reply: Option<Reply>,
+}
+
+/// The limit of a `SHARED` hold.
+pub const SHARED: usize = usize::MAX;
+
+/// A time in which a client had the server's word that its place in a lock was taken.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub key: String,
+    pub owner: String,
+    /// A `SET NX` lock has none.
+    pub fence: Option<i64>,
+    pub limit: usize,
+    /// When the hold was first asked for.
+    pub asked_us: i64,
+    pub span: Span,
+}
+
+/// A number that a key gave to an owner at some instant of `span`: a fence, or a counter's next value.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    pub key: String,
+    pub owner: String,
+    pub number: i64,
+    pub span: Span,
+}
+
+/// A client was told, at the end of `span`, that it no longer holds.
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    pub key: String,
+    pub owner: String,
+    /// From when the hold was first asked for.
+    pub span: Span,
+    pub promised_until_us: i64,
+}
+
+#[derive(Debug, Default)]
+pub struct Counter {
+    /// The acknowledged increments, each with the value that it wrote.
+    pub increments: Vec<Ticket>,
+    /// Each key's value once the clients have stopped.
+    pub totals: Vec<Ticket>,
+}
+
+#[derive(Debug)]
+pub struct TtlSample {
+    pub at_us: i64,
+    pub port: u16,
+    pub key: String,
+    pub ttl_ms: i64,
+}
+
+/// A primary and a replica at the same point of the replication stream.
+#[derive(Debug, Default)]
+pub struct Digests {
+    pub at_us: i64,
+    pub primary: String,
+    pub replica: String,
+    /// The keys that differ, as each server describes them.
+    pub differences: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Injection {
+    pub fault: Fault,
+    /// Until the deployment was whole again.
+    pub span: Span,
+    pub took_effect: bool,
+}
+
+/// Things that must happen in a run for its checks to mean anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Seen {
+    MutexGrant,
+    SharedGrant,
+    SemaphoreGrant,
+    MultiKeyGrant,
+    KeepAliveGrant,
+    MinHoldGrant,
+    LegacyGrant,
+    SetNxGrant,
+    QueuedGrant,
+    PatientGrant,
+    Reentry,
+    Renewal,
+    Tightening,
+    Loosening,
+    Await,
+    Drain,
+    Break,
+    ExpiryMeddled,
+    KeptAlivePastTtl,
+    ClientFrozePastLease,
+    ClientDied,
+    ReplyDropped,
+    ResendAnswered,
+    StoreIncrement,
+    StoreRefusedStaleHolder,
+    RedisIncrement,
+    TtlOnPrimary,
+    TtlOnReplica,
+    DigestWithLocks,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub calls: Vec<Call>,
+    /// `LOCK.*` commands that were answered, other than by a redirection or a passing error.
+    pub operations: u64,
+    pub claims: Vec<Claim>,
+    pub grants: Vec<Ticket>,
+    /// By the server, against the hold's `valid` time.
+    pub lapses: Vec<Rejection>,
+    /// By the server, on the connection that a `KEEPALIVE` hold was tied to, against its `MAXHOLD`.
+    pub tied_lapses: Vec<Rejection>,
+    /// By the fenced store, against the hold's `valid` time.
+    pub fenced_off: Vec<Rejection>,
+    pub store_counter: Counter,
+    pub redis_counter: Counter,
+    pub ttls: Vec<TtlSample>,
+    pub digests: Vec<Digests>,
+    pub injections: Vec<Injection>,
+    /// Waiters and locks that were still there long after the faults had stopped.
+    pub stuck: Vec<String>,
+    pub crashes: Vec<String>,
+    /// Replies that the command may not give.
+    pub surprises: Vec<String>,
+    pub seen: BTreeMap<Seen, u64>,
+}
+
+impl History {
+    pub fn saw(&mut self, what: Seen) {
+        *self.seen.entry(what).or_default() += 1;
+    }
+
+    pub fn count(&self, what: Seen) -> u64 {
+        self.seen.get(&what).copied().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Recorder(Mutex<History>);
+
+impl Recorder {
+    /// The history of a run in which a thread panicked is still wanted.
+    pub fn lock(&self) -> MutexGuard<'_, History> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take(&self) -> History {
+        std::mem::take(&mut self.lock())
+    }
+}

@@ -1,0 +1,31 @@
+//! The locks that clients contend for.
+
+/// Hash tags. The keys of one tag share a slot, and the three slots start on three primaries.
+pub const TAGS: [&str; 3] = ["{a}", "{b}", "{c}"];
+
+pub const MUTEXES: [&str; 2] = ["mutex-1", "mutex-2"];
+pub const READ_WRITE: &str = "read-write";
+pub const SEMAPHORE: &str = "semaphore";
+/// Shared with `SET NX` clients.
+pub const LEGACY: &str = "legacy";
+pub const BUSY: [&str; 5] = [MUTEXES[0], MUTEXES[1], READ_WRITE, SEMAPHORE, LEGACY];
+
+/// No `ttl`, `MINHOLD` or `MAXHOLD` of the workload is longer.
+pub const LONGEST_LEASE_MS: i64 = 1200;
+
+pub fn busy() -> impl Iterator<Item = String> {
+    TAGS.into_iter().flat_map(|tag| BUSY.map(|name| format!("{tag}{name}")))
+}
+
+pub fn tag(key: &str) -> &str {
+    key.split_inclusive('}').next().unwrap_or(key)
+}
+
+pub fn is_legacy(key: &str) -> bool {
+    key.ends_with(LEGACY)
+}
+
+/// The Redis string that the holder of `key` increments.
+pub fn counter(key: &str) -> String {
+    format!("{key}:count")
+}

@@ -1,0 +1,159 @@
+//! A running deployment, and when it counts as whole.
+
+use testkit::{Cluster, Reply, Sentinel, Server};
+
+use super::eventually;
+use crate::client::Route;
+use crate::config::Topology;
+use crate::keys::TAGS;
+use crate::wire::{Info, ask, ask_items, ask_sentinel, ask_text};
+
+/// An idle link is pinged, and a broken one retried, this often at best.
+const SETTINGS: &str = "repl-ping-replica-period 1\nrepl-backlog-size 16mb\nhz 50";
+const CLUSTER_SETTINGS: &str = "\
+cluster-node-timeout 1500
+cluster-replica-validity-factor 0
+cluster-require-full-coverage no";
+/// Sentinel's usual periods would make each failover take a quarter of a minute.
+const SENTINEL_PACE: &str = "SENTINEL DEBUG info-period 200 ping-period 100 ask-period 100 publish-period 250 \
+     tilt-period 1000 min-link-reconnect-period 500";
+
+pub enum Deployment {
+    Standalone(Vec<Server>),
+    Sentinel(Sentinel),
+    Cluster(Cluster),
+}
+
+/// A primary and its replicas, by port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shard {
+    pub primary: u16,
+    pub replicas: Vec<u16>,
+}
+
+impl Deployment {
+    pub fn start(topology: Topology, settings: &str) -> Self {
+        let settings = format!("{SETTINGS}\n{settings}");
+        match topology {
+            Topology::Standalone => {
+                let primary = Server::with(&settings);
+                let replica = primary.replica(&settings);
+                Self::Standalone(vec![primary, replica])
+            }
+            Topology::Sentinel => {
+                let deployment = Sentinel::start(3, topology.replicas_each(), &settings);
+                deployment.sentinels.iter().for_each(|sentinel| sentinel.client().ok(SENTINEL_PACE));
+                Self::Sentinel(deployment)
+            }
+            Topology::Cluster => {
+                Self::Cluster(Cluster::start(topology.primaries(), true, &format!("{settings}\n{CLUSTER_SETTINGS}")))
+            }
+        }
+    }
+
+    pub fn topology(&self) -> Topology {
+        match self {
+            Self::Standalone(_) => Topology::Standalone,
+            Self::Sentinel(_) => Topology::Sentinel,
+            Self::Cluster(_) => Topology::Cluster,
+        }
+    }
+
+    pub fn nodes(&self) -> &[Server] {
+        let (Self::Standalone(nodes) | Self::Sentinel(Sentinel { nodes, .. }) | Self::Cluster(Cluster { nodes })) =
+            self;
+        nodes
+    }
+
+    pub fn node(&mut self, port: u16) -> &mut Server {
+        let (Self::Standalone(nodes) | Self::Sentinel(Sentinel { nodes, .. }) | Self::Cluster(Cluster { nodes })) =
+            self;
+        nodes.iter_mut().find(|node| node.port() == port).expect("one of our nodes")
+    }
+
+    pub fn sentinels(&self) -> &[Server] {
+        if let Self::Sentinel(deployment) = self { &deployment.sentinels } else { &[] }
+    }
+
+    pub fn ports(&self) -> Vec<u16> {
+        self.nodes().iter().map(Server::port).collect()
+    }
+
+    pub fn route(&self) -> Route {
+        match self.sentinels() {
+            [] => Route::Servers(self.ports()),
+            sentinels => Route::Sentinels(sentinels.iter().map(Server::port).collect()),
+        }
+    }
+
+    /// Waits until every replica is linked and everybody agrees on who is primary.
+    pub fn settle(&self) -> Vec<Shard> {
+        let mut shards = Vec::new();
+        eventually("the deployment is whole", || {
+            shards = self.shards();
+            let replicas = self.topology().replicas_each();
+            shards.len() == self.topology().primaries()
+                && shards.iter().all(|shard| shard.replicas.len() == replicas)
+                && self.sentinels().iter().all(|sentinel| sentinel_agrees(sentinel.port(), &shards[0]))
+                && (self.topology() != Topology::Cluster || self.cluster_agrees())
+        });
+        shards
+    }
+
+    /// The one of `shards` that serves `tag`.
+    pub fn shard_of<'a>(&self, tag: &str, shards: &'a [Shard]) -> &'a Shard {
+        let serves = |shard: &&Shard| matches!(ask(shard.primary, &format!("EXISTS {tag}")), Reply::Int(_));
+        let mut found = None;
+        eventually("a primary serves the slot", || {
+            found = shards.iter().find(serves);
+            found.is_some()
+        });
+        found.expect("it was waited for")
+    }
+
+    /// Waits until every primary grants again, which includes the end of its grace.
+    pub fn await_service(&self, shards: &[Shard]) {
+        for tag in TAGS {
+            let (port, line) = (self.shard_of(tag, shards).primary, format!("LOCK.ACQUIRE {tag}probe 1 WAIT 5000"));
+            eventually("the primary grants again", || !ask_items(port, &line).is_empty());
+        }
+    }
+
+    fn shards(&self) -> Vec<Shard> {
+        let infos: Vec<_> = self.ports().into_iter().map(|port| (port, Info::ask(port, "INFO replication"))).collect();
+        let shard = |primary: u16| {
+            let follows = |info: &Info| {
+                info.number("master_port") == Some(primary.into()) && info.text("master_link_status") == Some("up")
+            };
+            Shard { primary, replicas: infos.iter().filter(|(_, info)| follows(info)).map(|(port, _)| *port).collect() }
+        };
+        infos.iter().filter(|(_, info)| info.text("role") == Some("master")).map(|(port, _)| shard(*port)).collect()
+    }
+
+    fn cluster_agrees(&self) -> bool {
+        let views: Vec<_> = self.ports().into_iter().map(cluster_view).collect();
+        views.iter().all(|view| view.is_some() && *view == views[0])
+    }
+}
+
+fn sentinel_agrees(port: u16, shard: &Shard) -> bool {
+    let primary = ask(port, &format!("SENTINEL MASTER {}", Sentinel::SERVICE));
+    let replicas = ask_items(port, &format!("SENTINEL REPLICAS {}", Sentinel::SERVICE));
+    let fit = |replica: &&Reply| *replica.field("flags") == "slave" && *replica.field("master-link-status") == "ok";
+    ask_sentinel(port) == Some(shard.primary)
+        && *primary.field("flags") == "master"
+        && replicas.iter().filter(fit).count() == shard.replicas.len()
+}
+
+/// Who follows whom and who has which slots, if this node sees nothing amiss.
+fn cluster_view(port: u16) -> Option<Vec<String>> {
+    let nodes = ask_text(port, "CLUSTER NODES");
+    let sound = Info::ask(port, "CLUSTER INFO").text("cluster_state") == Some("ok") && !nodes.contains("fail");
+    let essence = |line: &str| {
+        let words: Vec<_> = line.split(' ').collect();
+        format!("{} {} {:?}", words[0], words[3], &words[8..])
+    };
+    let mut view: Vec<_> = nodes.lines().map(essence).collect();
+    view.sort();
+    sound.then_some(view)
+}

@@ -1,0 +1,214 @@
+//! Each check catches a violation planted in a history, and lets the nearest lawful history pass.
+
+use chaos::check::{Check, gaps, judge, unseen};
+use chaos::client::Store;
+use chaos::config::{CONFIGS, Cure};
+use chaos::history::{Claim, Counter, History, Injection, Rejection, SHARED, Seen, Span, Ticket, TtlSample};
+use chaos::servers::Fault;
+
+fn span(from_us: i64, until_us: i64) -> Span {
+    Span { from_us, until_us }
+}
+
+/// From (limit, fence, from, until).
+fn claims(rows: &[(usize, i64, i64, i64)]) -> History {
+    let claim = |&(limit, fence, from_us, until_us)| Claim {
+        key: "k".into(),
+        owner: format!("owner-{fence}"),
+        fence: Some(fence),
+        limit,
+        asked_us: from_us,
+        span: span(from_us, until_us),
+    };
+    History { claims: rows.iter().map(claim).collect(), ..History::default() }
+}
+
+/// From (number, asked, answered).
+fn tickets(rows: &[(i64, i64, i64)]) -> Vec<Ticket> {
+    let ticket =
+        |&(number, from, until)| Ticket { key: "k".into(), owner: "o".into(), number, span: span(from, until) };
+    rows.iter().map(ticket).collect()
+}
+
+fn grants(rows: &[(i64, i64, i64)]) -> History {
+    History { grants: tickets(rows), ..History::default() }
+}
+
+/// Of a hold that was promised until 50.
+fn rejected_at(at_us: i64) -> Vec<Rejection> {
+    vec![Rejection { key: "k".into(), owner: "o".into(), span: span(0, at_us), promised_until_us: 50 }]
+}
+
+fn with_fault(mut history: History, fault: Fault, from_us: i64, until_us: i64) -> History {
+    history.injections.push(Injection { fault, span: span(from_us, until_us), took_effect: true });
+    history
+}
+
+fn broken_under(cure: Cure, history: &History) -> Vec<Check> {
+    let mut checks: Vec<_> = judge(history, cure).violations.iter().map(|violation| violation.check).collect();
+    checks.dedup();
+    checks
+}
+
+fn broken(history: History) -> Vec<Check> {
+    broken_under(Cure::Aof, &history)
+}
+
+#[test]
+fn two_holders_of_a_mutex_for_one_microsecond() {
+    assert_eq!(broken(claims(&[(1, 1, 0, 11), (1, 2, 10, 20)])), [Check::Limit]);
+    assert_eq!(broken(claims(&[(1, 1, 0, 10), (1, 2, 10, 20)])), []);
+}
+
+#[test]
+fn holders_of_other_keys_do_not_count() {
+    let mut history = claims(&[(1, 1, 0, 20), (1, 2, 10, 20)]);
+    history.claims[1].key = "other".into();
+    assert_eq!(broken(history), []);
+}
+
+#[test]
+fn a_writer_among_readers() {
+    assert_eq!(broken(claims(&[(SHARED, 1, 0, 90), (SHARED, 2, 10, 20), (1, 3, 30, 40)])), [Check::Limit]);
+    assert_eq!(broken(claims(&[(1, 1, 0, 90), (SHARED, 2, 10, 20)])), [Check::Limit]);
+    assert_eq!(broken(claims(&[(SHARED, 1, 0, 90), (SHARED, 2, 10, 90), (SHARED, 3, 30, 40)])), []);
+}
+
+#[test]
+fn a_semaphore_past_the_smallest_limit() {
+    assert_eq!(broken(claims(&[(2, 1, 0, 90), (3, 2, 10, 90), (3, 3, 20, 90)])), [Check::Limit]);
+    assert_eq!(broken(claims(&[(2, 1, 0, 20), (3, 2, 10, 90), (3, 3, 20, 90), (3, 4, 30, 90)])), []);
+}
+
+#[test]
+fn a_fence_that_falls() {
+    assert_eq!(broken(grants(&[(7, 0, 10), (1, 0, 15), (6, 20, 30)])), [Check::FenceOrder]);
+    assert_eq!(broken(grants(&[(7, 0, 25), (1, 0, 15), (6, 20, 30)])), []);
+}
+
+#[test]
+fn a_fence_given_twice() {
+    assert_eq!(broken(grants(&[(7, 0, 30), (7, 10, 20)])), [Check::Succession]);
+    assert_eq!(broken(grants(&[(7, 0, 10), (7, 20, 30)])), [Check::FenceOrder, Check::Succession]);
+}
+
+#[test]
+fn holders_out_of_the_order_of_their_fences() {
+    assert_eq!(broken(claims(&[(1, 2, 0, 10), (SHARED, 1, 20, 30)])), [Check::Succession]);
+    assert_eq!(broken(claims(&[(SHARED, 2, 0, 10), (1, 1, 20, 30)])), [Check::Succession]);
+    assert_eq!(broken(claims(&[(SHARED, 2, 0, 10), (SHARED, 1, 20, 30), (1, 3, 40, 50), (2, 3, 50, 60)])), []);
+}
+
+#[test]
+fn a_holder_turned_away_within_its_time() {
+    let histories = |at_us| {
+        [
+            (Check::Lease, History { lapses: rejected_at(at_us), ..History::default() }),
+            (Check::KeepAlive, History { tied_lapses: rejected_at(at_us), ..History::default() }),
+            (Check::Succession, History { fenced_off: rejected_at(at_us), ..History::default() }),
+        ]
+    };
+    histories(49).into_iter().for_each(|(check, history)| assert_eq!(broken(history), [check]));
+    histories(50).into_iter().for_each(|(_, history)| assert_eq!(broken(history), []));
+}
+
+#[test]
+fn a_lost_update() {
+    let both = |increments: &[_], total| {
+        let counter = || Counter { increments: tickets(increments), totals: tickets(&[(total, 90, 99)]) };
+        broken(History { store_counter: counter(), redis_counter: counter(), ..History::default() })
+    };
+    let lost = [Check::StoreCounter, Check::RedisCounter];
+    assert_eq!(both(&[(1, 0, 30), (1, 10, 20)], 1), lost, "written twice");
+    assert_eq!(both(&[(5, 0, 10), (3, 20, 30)], 5), lost, "gone back on");
+    assert_eq!(both(&[(1, 0, 10), (2, 20, 30)], 1), lost, "missing from the total");
+    assert_eq!(both(&[(1, 0, 10), (3, 20, 30)], 3), [], "one increment was not acknowledged");
+}
+
+#[test]
+fn only_the_fences_keep_a_stale_holder_from_the_store() {
+    for unfenced in [false, true] {
+        let mut store = Store::default();
+        store.unfenced = unfenced;
+        assert_eq!([store.stamp_and_read("k", 1), store.stamp_and_read("k", 2)], [Some(0), Some(0)]);
+        assert_eq!([store.write("k", 1, 1), store.write("k", 2, 1)], [unfenced, true]);
+        assert_eq!(store.stamp_and_read("k", 2).is_some(), unfenced);
+    }
+}
+
+#[test]
+fn an_expiry_that_was_stripped_or_moved() {
+    let sample = |ttl_ms| vec![TtlSample { at_us: 0, port: 1, key: "k".into(), ttl_ms }];
+    for (ttl_ms, expected) in [(-1, &[Check::Ttl][..]), (86_400_000, &[Check::Ttl]), (0, &[]), (1200, &[])] {
+        assert_eq!(broken(History { ttls: sample(ttl_ms), ..History::default() }), expected);
+    }
+}
+
+#[test]
+fn each_cure_answers_for_its_own_checks_across_a_loss() {
+    let mut history = with_fault(claims(&[(1, 2, 0, 90), (1, 1, 40, 90)]), Fault::LagAndFailOver, 20, 30);
+    history.grants = tickets(&[(2, 0, 10), (1, 40, 50)]);
+    history.lapses = rejected_at(40);
+    history.store_counter.increments = tickets(&[(1, 0, 10), (1, 40, 50)]);
+    history.redis_counter.increments = tickets(&[(1, 0, 10), (1, 40, 50)]);
+    use Check::*;
+    for cure in [Cure::Aof, Cure::Wait] {
+        assert_eq!(broken_under(cure, &history), [Limit, FenceOrder, Succession, StoreCounter, RedisCounter, Lease]);
+    }
+    assert_eq!(broken_under(Cure::Grace, &history), [Limit, FenceOrder, Succession, StoreCounter]);
+    assert_eq!(broken_under(Cure::None, &history), [FenceOrder, StoreCounter]);
+    assert_eq!(judge(&history, Cure::None).unpromised[&Limit], 1);
+}
+
+#[test]
+fn only_a_loss_during_the_holds_excuses_a_double_grant() {
+    let double_grant = |fault, from_us, until_us| {
+        broken_under(Cure::None, &with_fault(claims(&[(1, 1, 20, 50), (1, 2, 40, 60)]), fault, from_us, until_us))
+    };
+    assert_eq!(double_grant(Fault::KillAndFailOver, 25, 30), []);
+    assert_eq!(double_grant(Fault::KillAndFailOver, 0, 10), [Check::Limit]);
+    assert_eq!(double_grant(Fault::KillAndFailOver, 70, 80), [Check::Limit]);
+    assert_eq!(double_grant(Fault::Reshard, 25, 30), [Check::Limit]);
+    assert_eq!(double_grant(Fault::FreezePrimary, 25, 30), [Check::Limit]);
+}
+
+#[test]
+fn a_tie_must_last_through_a_stall_but_not_a_move() {
+    let cut = |fault| broken(with_fault(History { tied_lapses: rejected_at(40), ..History::default() }, fault, 10, 20));
+    assert_eq!(cut(Fault::PauseWrites), [Check::KeepAlive]);
+    assert_eq!(cut(Fault::HandOver), []);
+}
+
+fn gaps_in(history: &History, cure: Cure) -> Vec<String> {
+    gaps(history, cure, &[Fault::Reshard], &judge(history, cure))
+}
+
+fn complete_history() -> History {
+    let mut history = with_fault(History::default(), Fault::Reshard, 0, 1);
+    unseen(&history, Cure::Wait).into_iter().for_each(|what| history.saw(what));
+    assert!(gaps_in(&history, Cure::Wait).is_empty());
+    history
+}
+
+#[test]
+fn a_run_without_one_kind_of_grant_is_vacuous() {
+    let mut history = complete_history();
+    history.seen.remove(&Seen::SemaphoreGrant);
+    assert_eq!(gaps_in(&history, Cure::Wait), ["SemaphoreGrant never happened"]);
+}
+
+#[test]
+fn a_run_whose_fault_did_nothing_is_vacuous() {
+    let mut history = complete_history();
+    history.injections[0].took_effect = false;
+    assert_eq!(gaps_in(&history, Cure::Wait), ["Reshard never took effect"]);
+}
+
+#[test]
+fn a_run_with_no_cure_must_show_a_double_grant() {
+    assert!(CONFIGS.iter().any(|config| config.cure == Cure::None));
+    assert_eq!(
+        gaps_in(&complete_history(), Cure::None),
+        ["no double grant was caught, though nothing prevents one here"]
+    );
+}

@@ -1,0 +1,107 @@
+//! Damage done to a real server reaches the history and the verdict.
+
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::Duration;
+
+use chaos::check::Check;
+use chaos::client::{Request, World};
+use chaos::config::{Cure, Topology};
+use chaos::keys;
+use chaos::servers::{Deployment, audit};
+use testkit::{Server, wait_until};
+
+use crate::{broken, client};
+
+fn world() -> World {
+    World::new(Cure::None, 1)
+}
+
+#[test]
+fn a_key_without_a_ttl() {
+    let (world, server, key) = (world(), Server::start(), keys::busy().next().expect("a key"));
+    // The module will not let a real lock lose its TTL.
+    server.client().ok(format!("SET {key} planted"));
+    audit::watch_ttls(server.port(), &world.recorder, || world.recorder.lock().ttls.is_empty());
+    assert_eq!(broken(&world), [Check::Ttl]);
+}
+
+#[test]
+fn a_replica_that_lacks_a_lock() {
+    let (world, deployment) = (world(), Deployment::start(Topology::Standalone, "replica-read-only no"));
+    let (shard, [primary, replica]) = (&deployment.settle()[0], deployment.nodes()) else { panic!("two nodes") };
+    primary.client().call("LOCK.ACQUIRE job 600000").grant();
+    audit::compare_digests(shard, &world.recorder);
+    assert_eq!(broken(&world), []);
+    assert_eq!(replica.client().call("DEL job"), 1);
+    audit::compare_digests(shard, &world.recorder);
+    assert!(world.recorder.lock().digests[0].differences[0].starts_with("job: "));
+    assert_eq!(broken(&world), [Check::Digest]);
+}
+
+#[test]
+fn a_waiter_that_is_never_served() {
+    let (world, server) = (world(), Server::start());
+    let mut holder = server.client();
+    holder.call("LOCK.ACQUIRE job 600000").grant();
+    thread::scope(|scope| {
+        scope.spawn(|| client(&world, &server).wait_patiently(Request::mutex("job", "waiter", 100)));
+        wait_until("the waiter queues", || *holder.call("LOCK.INFO job").field("waiters") == 1);
+        world.out_of_time.store(true, Ordering::Relaxed);
+    });
+    assert_eq!(broken(&world), [Check::Stuck]);
+}
+
+#[test]
+fn a_lock_that_outlives_the_clients() {
+    let (world, deployment) = (world(), Deployment::Standalone(vec![Server::start()]));
+    audit::find_leftovers(&deployment, &world.recorder, Duration::ZERO);
+    assert_eq!(broken(&world), []);
+    deployment.nodes()[0].client().call("LOCK.ACQUIRE job 600000").grant();
+    audit::find_leftovers(&deployment, &world.recorder, Duration::ZERO);
+    assert_eq!(broken(&world), [Check::Stuck]);
+}
+
+#[test]
+fn a_hold_that_is_taken_back() {
+    let (world, server) = (world(), Server::start());
+    let mut holder = client(&world, &server);
+    let request = Request { keep_alive: true, max_hold_ms: Some(600_000), ..Request::mutex("job", "o", 300_000) };
+    let mut hold = holder.acquire(request).expect("a free lock");
+    assert_eq!(server.client().call("DEL job"), 1);
+    assert_eq!(holder.renew(&mut hold), None);
+    assert_eq!(broken(&world), [Check::Lease, Check::KeepAlive]);
+}
+
+#[test]
+fn a_reply_that_the_workload_cannot_cause() {
+    let (world, server) = (world(), Server::with("maxmemory 1gb\nmaxmemory-policy allkeys-lru"));
+    assert!(client(&world, &server).acquire(Request::mutex("job", "o", 100)).is_none());
+    assert_eq!(broken(&world), [Check::Reply]);
+}
+
+fn crashes_after(harm: fn(&mut Server)) -> Vec<Check> {
+    let (world, mut server) = (world(), Server::start());
+    harm(&mut server);
+    audit::find_crashes(Deployment::Standalone(vec![server]), &world.recorder);
+    broken(&world)
+}
+
+#[test]
+fn a_server_that_dies_by_itself() {
+    let exit = |server: &mut Server| {
+        server.client().send("SHUTDOWN NOSAVE");
+        wait_until("the server is gone", || std::net::TcpStream::connect(("127.0.0.1", server.port())).is_err());
+    };
+    assert_eq!(crashes_after(exit), [Check::Crash]);
+    assert_eq!(crashes_after(Server::restart), []);
+}
+
+#[test]
+fn a_crash_report_from_before_a_restart() {
+    let crash = |server: &mut Server| {
+        server.client().call_args(&["DEBUG", "LOG", "=== BUG REPORT START ==="]);
+        server.restart();
+    };
+    assert_eq!(crashes_after(crash), [Check::Crash]);
+}
