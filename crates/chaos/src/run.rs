@@ -12,7 +12,7 @@ use crate::client::{Client, Role, World};
 use crate::config::{Config, Cure};
 use crate::history::{History, Injection, Span, now_us};
 use crate::keys::TAGS;
-use crate::servers::{Deployment, Fault, Impact, Shard, audit, eventually, has_atomic_migration, within};
+use crate::servers::{Blow, Deployment, Fault, Impact, Shard, audit, eventually, has_atomic_migration, within};
 
 /// How long waiters and locks get to drain once the faults have stopped. The longest lease is about a second.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
@@ -93,38 +93,30 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
     })
 }
 
-/// One fault with all that the seed decides about it.
-struct Step {
-    fault: Fault,
-    tag: &'static str,
-    length: Duration,
-    pick: usize,
-}
-
-fn schedule(faults: &[Fault], rounds: usize, rng: &mut Rng) -> Vec<Step> {
+fn schedule(faults: &[Fault], rounds: usize, rng: &mut Rng) -> Vec<Blow> {
     let mut faults = faults.repeat(rounds);
     rng.shuffle(&mut faults);
-    let step = |fault| Step {
+    let blow = |fault| Blow {
         fault,
         tag: TAGS[rng.usize(..TAGS.len())],
         // Too short for a frozen server to be taken for dead.
         length: Duration::from_millis(rng.u64(200..=650)),
         pick: rng.usize(..),
     };
-    faults.into_iter().map(step).collect()
+    faults.into_iter().map(blow).collect()
 }
 
-fn inject_all(deployment: &mut Deployment, world: &World, plan: Plan, steps: Vec<Step>) {
-    let operations_between = plan.operations.div_ceil(steps.len() as u64);
+fn inject_all(deployment: &mut Deployment, world: &World, plan: Plan, blows: Vec<Blow>) {
+    let operations_between = plan.operations.div_ceil(blows.len() as u64);
     let mut shards = deployment.settle();
     deployment.await_service(&shards);
-    for step in steps {
+    for blow in blows {
         let due = world.recorder.lock().operations + operations_between;
         let from_us = now_us();
         await_operations(world, due);
         shards = settle_as(deployment, world, &shards, from_us);
         for _ in 0..TRIES_PER_FAULT {
-            if inject(deployment, world, &mut shards, &step) {
+            if inject(deployment, world, &mut shards, &blow) {
                 break;
             }
         }
@@ -141,9 +133,9 @@ fn await_operations(world: &World, due: u64) {
     }
 }
 
-fn inject(deployment: &mut Deployment, world: &World, shards: &mut Vec<Shard>, step: &Step) -> bool {
-    let (fault, from_us) = (step.fault, now_us());
-    let took_effect = fault.inject(deployment, shards, step.tag, step.length, step.pick);
+fn inject(deployment: &mut Deployment, world: &World, shards: &mut Vec<Shard>, blow: &Blow) -> bool {
+    let (fault, from_us) = (blow.fault, now_us());
+    let took_effect = blow.strike(deployment, shards, world.cure);
     *shards = if fault == Fault::HandOver || fault.impact() == Impact::Loss {
         deployment.settle()
     } else {
@@ -153,7 +145,7 @@ fn inject(deployment: &mut Deployment, world: &World, shards: &mut Vec<Shard>, s
     // At once, because a replica's mistake is gone when the lease is; and again when the clients are back.
     shards.iter().for_each(|shard| audit::compare_digests(shard, &world.recorder));
     deployment.await_service(shards);
-    audit::compare_digests(deployment.shard_of(step.tag, shards), &world.recorder);
+    audit::compare_digests(deployment.shard_of(blow.tag, shards), &world.recorder);
     took_effect
 }
 

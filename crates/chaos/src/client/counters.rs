@@ -10,7 +10,7 @@ impl Client<'_> {
     pub(super) fn increment_in_store(&mut self, hold: &mut Hold) -> Option<()> {
         let (store, key) = (&self.world.store, hold.request.key());
         let written = store.stamp_and_read(key, hold.fence).map(|value| value + 1).filter(|&next| {
-            self.dawdle(hold);
+            self.dawdle(hold, 12);
             store.write(key, hold.fence, next)
         });
         let mut history = self.world.recorder.lock();
@@ -33,7 +33,7 @@ impl Client<'_> {
         let counter = keys::counter(hold.request.key());
         let read = self.ask_about(hold, &format!("{exec} GET {counter}"), 0)?;
         let Some(value) = count_in(&read.reply) else { return self.refused(hold, &read).and(None) };
-        self.dawdle(hold);
+        self.dawdle(hold, 40);
         if then_release {
             self.end_claim(hold, now_us());
         }
@@ -65,8 +65,8 @@ impl Client<'_> {
         }
     }
 
-    fn dawdle(&mut self, hold: &Hold) {
-        if one_in(&mut self.rng, 25) {
+    fn dawdle(&mut self, hold: &Hold, freeze_one_in: u32) {
+        if one_in(&mut self.rng, freeze_one_in) {
             self.freeze(hold);
         } else {
             sleep_us(self.rng.i64(0..500));

@@ -112,8 +112,14 @@ impl Client<'_> {
         self.world.recorder.lock().grants.extend(hold.request.keys.iter().map(ticket));
     }
 
-    /// Records the claim up to `at_us`, where the next one of this hold would begin.
+    /// For good: what is sent next may end the hold, even if no reply comes.
     pub(super) fn end_claim(&self, hold: &mut Hold, at_us: i64) {
+        self.split_claim(hold, at_us);
+        hold.from_us = i64::MAX;
+    }
+
+    /// Records the claim up to `at_us`, where one with another limit begins.
+    pub(super) fn split_claim(&self, hold: &mut Hold, at_us: i64) {
         let request = &hold.request;
         let place_ends_us = request.min_hold_ms.map_or(0, |ms| hold.asked_us + ms * 1000);
         let span = Span { from_us: hold.from_us, until_us: at_us.min(hold.deadline_us).max(place_ends_us) };
@@ -126,7 +132,7 @@ impl Client<'_> {
             span,
         });
         self.world.recorder.lock().claims.extend(claims);
-        hold.from_us = at_us.max(span.until_us);
+        hold.from_us = at_us;
     }
 
     /// `answer` says that the hold has ended. The checker decides whether that was too soon.

@@ -64,7 +64,7 @@ impl Client<'_> {
             return self.refused(hold, &answer).filter(|()| !answer.resent);
         };
         self.link.confirm(&answer).then_some(())?;
-        self.end_claim(hold, answer.span.until_us);
+        self.split_claim(hold, answer.span.until_us);
         (hold.fence, hold.request.limit, hold.tightened) = (fence, 1, true);
         self.record_grant(hold, Span { from_us: asked_us, ..answer.span });
         self.saw(Seen::Tightening);
@@ -73,7 +73,7 @@ impl Client<'_> {
 
     /// Others may enter as soon as this is sent, so the tighter claim ends first.
     pub(super) fn loosen(&mut self, hold: &mut Hold, limit: usize) -> Option<()> {
-        self.end_claim(hold, now_us());
+        self.split_claim(hold, now_us());
         hold.request.limit = limit;
         let answer = self.convert(hold, limit)?;
         let Reply::Int(fence) = answer.reply else { return self.refused(hold, &answer).and(None) };
@@ -128,7 +128,7 @@ impl Client<'_> {
 
     /// Stands still, with its connections open, until the lease is over.
     pub(super) fn freeze(&mut self, hold: &Hold) {
-        sleep_us(hold.deadline_us - now_us() + self.rng.i64(0..15_000));
+        sleep_us(hold.deadline_us - now_us() + self.rng.i64(0..30_000));
         self.saw(Seen::ClientFrozePastLease);
     }
 

@@ -1,12 +1,14 @@
 //! The faults that make a replica the primary.
 
+use std::fs::File;
+use std::io::Write;
 use std::time::Duration;
 
 use testkit::Sentinel;
 
 use super::fault::{EFFECT_PATIENCE, Scene};
 use super::{eventually, within};
-use crate::config::Topology;
+use crate::config::{Cure, Topology};
 use crate::wire::{Info, ask, ask_sentinel};
 
 /// Long enough for a cluster to have given up on a manual failover.
@@ -31,7 +33,7 @@ impl Scene<'_> {
     pub fn kill_and_fail_over(&mut self) -> bool {
         self.deployment.node(self.shard.primary).kill();
         eventually("a replica is promoted", || self.promoted());
-        self.deployment.node(self.shard.primary).restart();
+        self.rejoin();
         true
     }
 
@@ -48,7 +50,7 @@ impl Scene<'_> {
         self.deployment.node(primary).kill();
         replicas.iter().for_each(|&port| self.deployment.node(port).thaw());
         eventually("a replica is promoted", || self.force_failover());
-        self.deployment.node(primary).restart();
+        self.rejoin();
         lost_writes
     }
 
@@ -67,6 +69,18 @@ impl Scene<'_> {
             None => ask(self.shard.replicas[0], "CLUSTER FAILOVER FORCE") == "OK",
         };
         within(MANUAL_PATIENCE, || self.promoted() || ordered()) && within(MANUAL_PATIENCE, || self.promoted())
+    }
+
+    /// Restarts the old primary. Under Sentinel it is a primary again until it is told otherwise, which can take
+    /// longer than its grace; so where grace is the cure, it is told first.
+    fn rejoin(&mut self) {
+        let successor = self.deployment.sentinels().first().map(|sentinel| ask_sentinel(sentinel.port()));
+        let node = self.deployment.node(self.shard.primary);
+        if let Some(port) = successor.filter(|_| self.cure == Cure::Grace) {
+            let mut config = File::options().append(true).open(node.dir().join("redis.conf")).expect("its redis.conf");
+            writeln!(config, "\nreplicaof 127.0.0.1 {}", port.expect("Sentinel answers")).expect("a line is added");
+        }
+        node.restart();
     }
 
     /// A replica has become primary, and no Sentinel would send a client elsewhere.

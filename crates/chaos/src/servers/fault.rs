@@ -5,6 +5,7 @@ use std::time::Duration;
 use testkit::Reply;
 
 use super::{Deployment, Shard, within};
+use crate::config::Cure;
 use crate::wire::{Connection, Info, ask};
 
 /// How long a fault may take to show.
@@ -53,39 +54,46 @@ impl Fault {
             Self::FreezeAndFailOver | Self::ForceFailover | Self::UnplannedFailover => Impact::Loss,
         }
     }
+}
 
-    /// Harms the shard that serves `tag`, and leaves every server running. The seed gives the last two arguments.
-    pub fn inject(
-        self,
-        deployment: &mut Deployment,
-        shards: &[Shard],
-        tag: &str,
-        length: Duration,
-        pick: usize,
-    ) -> bool {
+/// One fault, with all that the seed decides about it.
+#[derive(Clone, Copy)]
+pub struct Blow {
+    pub fault: Fault,
+    /// It strikes the shard that serves this hash tag.
+    pub tag: &'static str,
+    pub length: Duration,
+    /// Which replica, or which other primary.
+    pub pick: usize,
+}
+
+impl Blow {
+    /// Whether it took effect. Leaves every server running.
+    pub fn strike(self, deployment: &mut Deployment, shards: &[Shard], cure: Cure) -> bool {
+        let Self { fault, tag, length, pick } = self;
         let shard = deployment.shard_of(tag, shards).clone();
         let others: Vec<_> = shards.iter().map(|other| other.primary).filter(|&port| port != shard.primary).collect();
         let (primary, replica) = (shard.primary, shard.replicas[pick % shard.replicas.len()]);
-        let mut scene = Scene { deployment, shard, tag, length };
-        match self {
-            Self::FreezePrimary => scene.freeze(primary),
-            Self::PauseWrites => scene.pause_writes(),
-            Self::FillMemory => scene.fill_memory(),
-            Self::KillConnections => matches!(ask(primary, "CLIENT KILL TYPE normal"), Reply::Int(1..)),
-            Self::KillReplica => scene.restart(replica, testkit::Server::kill),
-            Self::FreezeReplica => scene.freeze(replica),
-            Self::CutReplication => scene.cut_replication(),
-            Self::Snapshot => scene.snapshot(),
-            Self::StopPrimary => scene.restart(primary, testkit::Server::shut_down),
-            Self::HandOver => scene.hand_over(),
-            Self::Reshard => scene.reshard(others[pick % others.len()]),
-            Self::ReshardAtomically => scene.reshard_atomically(others[pick % others.len()]),
-            Self::KillPrimary => scene.restart(primary, testkit::Server::kill),
-            Self::KillAndFailOver => scene.kill_and_fail_over(),
-            Self::LagAndFailOver => scene.lag_and_fail_over(),
-            Self::FreezeAndFailOver => scene.freeze_and_fail_over(),
-            Self::ForceFailover => scene.force_failover(),
-            Self::UnplannedFailover => unreachable!("no configuration lists it"),
+        let mut scene = Scene { deployment, shard, tag, length, cure };
+        match fault {
+            Fault::FreezePrimary => scene.freeze(primary),
+            Fault::PauseWrites => scene.pause_writes(),
+            Fault::FillMemory => scene.fill_memory(),
+            Fault::KillConnections => matches!(ask(primary, "CLIENT KILL TYPE normal"), Reply::Int(1..)),
+            Fault::KillReplica => scene.restart(replica, testkit::Server::kill),
+            Fault::FreezeReplica => scene.freeze(replica),
+            Fault::CutReplication => scene.cut_replication(),
+            Fault::Snapshot => scene.snapshot(),
+            Fault::StopPrimary => scene.restart(primary, testkit::Server::shut_down),
+            Fault::HandOver => scene.hand_over(),
+            Fault::Reshard => scene.reshard(others[pick % others.len()]),
+            Fault::ReshardAtomically => scene.reshard_atomically(others[pick % others.len()]),
+            Fault::KillPrimary => scene.restart(primary, testkit::Server::kill),
+            Fault::KillAndFailOver => scene.kill_and_fail_over(),
+            Fault::LagAndFailOver => scene.lag_and_fail_over(),
+            Fault::FreezeAndFailOver => scene.freeze_and_fail_over(),
+            Fault::ForceFailover => scene.force_failover(),
+            Fault::UnplannedFailover => unreachable!("no configuration lists it"),
         }
     }
 }
@@ -95,6 +103,7 @@ pub(super) struct Scene<'a> {
     pub shard: Shard,
     pub tag: &'a str,
     pub length: Duration,
+    pub cure: Cure,
 }
 
 impl Scene<'_> {

@@ -9,7 +9,7 @@ mod reshard;
 use std::time::{Duration, Instant};
 
 pub use deployment::{Deployment, Shard};
-pub use fault::{Fault, Impact};
+pub use fault::{Blow, Fault, Impact};
 pub use reshard::has_atomic_migration;
 
 /// Whether `condition` came to hold in time. Polls slowly, as most conditions open connections.
