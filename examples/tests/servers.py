@@ -1,0 +1,145 @@
+"""Throwaway servers on loopback, with the module loaded."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import redis
+
+HOST = "127.0.0.1"
+PATIENCE_S = 30
+SLOTS = 16384
+ALARMS = ("BUG REPORT START", "internal error", "API misuse")
+
+
+def wait_until(condition: Callable[[], Any]) -> Any:
+    give_up_at = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, "the condition never came true"
+        time.sleep(0.005)
+    return value
+
+
+@dataclass
+class Server:
+    port: int
+    bus_port: int
+    process: subprocess.Popen[bytes]
+    admin: redis.Redis
+
+    def call(self, *command: object) -> Any:
+        return self.admin.execute_command(*command)
+
+    def client(self, **options: Any) -> redis.Redis:
+        return redis.Redis(HOST, self.port, **options)
+
+    def holders(self, key: str | bytes) -> list[dict[str, Any]]:
+        return (self.call("LOCK.INFO", key) or {}).get("holders", [])
+
+    def queue(self, key: str) -> list[dict[str, Any]]:
+        return (self.call("LOCK.INFO", key) or {}).get("queue", [])
+
+    def calls(self, command: str) -> int:
+        return self.admin.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+def free_ports() -> tuple[int, int]:
+    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+@contextmanager
+def launch(config: str, *flags: str) -> Iterator[Server | None]:
+    """Gives None if another process took a port first."""
+    port, bus_port = free_ports()
+    with TemporaryDirectory() as folder:
+        conf, log = Path(folder, "redis.conf"), Path(folder, "log")
+        conf.write_text(f"bind {HOST}\nport {port}\ncluster-port {bus_port}\n{config}\n")
+        with log.open("wb") as output:
+            command = [os.environ["REDIS_SERVER"], conf, *flags]
+            process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        try:
+            ready = "+monitor" if flags else "eady to accept connections"
+            wait_until(lambda: process.poll() is not None or ready in log.read_text())
+            if process.poll() is None:
+                with redis.Redis(HOST, port, protocol=3, decode_responses=True, socket_timeout=PATIENCE_S) as admin:
+                    yield Server(port, bus_port, process, admin)
+            else:
+                assert "Address already in use" in log.read_text(), log.read_text()
+                yield None
+        finally:
+            process.kill()
+            process.wait()
+        text = log.read_text(errors="replace")
+        assert not any(alarm in text for alarm in ALARMS), text
+
+
+@contextmanager
+def start(config: str, *flags: str) -> Iterator[Server]:
+    for _ in range(5):
+        with launch(config, *flags) as server:
+            if server:
+                yield server
+                return
+    raise AssertionError("no free port")
+
+
+@contextmanager
+def start_server(config: str = "") -> Iterator[Server]:
+    with start(f'save ""\nloadmodule "{os.environ["REDIS_LOCK_MODULE"]}"\n{config}') as server:
+        yield server
+
+
+@contextmanager
+def start_sentinel(primary: Server) -> Iterator[Server]:
+    with start(f"sentinel monitor main {HOST} {primary.port} 1", "--sentinel") as sentinel:
+        yield sentinel
+
+
+@contextmanager
+def start_cluster() -> Iterator[list[Server]]:
+    """Three primaries, with a third of the slots each."""
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(start_server("cluster-enabled yes")) for _ in range(3)]
+        for i, node in enumerate(nodes):
+            node.call("CLUSTER", "SET-CONFIG-EPOCH", i + 1)
+            node.call("CLUSTER", "ADDSLOTSRANGE", i * SLOTS // 3, (i + 1) * SLOTS // 3 - 1)
+            for other in nodes[:i]:
+                node.call("CLUSTER", "MEET", HOST, other.port, other.bus_port)
+        wait_until(lambda: all("cluster_state:ok" in node.call("CLUSTER", "INFO") for node in nodes))
+        yield nodes
+
+
+def node_of(nodes: list[Server], key: str) -> Server:
+    slot = nodes[0].call("CLUSTER", "KEYSLOT", key)
+    port = next(primary[1] for first, last, primary in nodes[0].call("CLUSTER", "SLOTS") if first <= slot <= last)
+    return next(node for node in nodes if node.port == port)
+
+
+def move_slot(nodes: list[Server], key: str) -> Server:
+    """Moves the slot of `key`, which must be alone in it, to another node, and returns that node."""
+    slot, source = nodes[0].call("CLUSTER", "KEYSLOT", key), node_of(nodes, key)
+    target = next(node for node in nodes if node is not source)
+    target_id = target.call("CLUSTER", "MYID")
+    target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", source.call("CLUSTER", "MYID"))
+    source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+    source.call("MIGRATE", HOST, target.port, key, 0, PATIENCE_S * 1000)
+    for node in [target, *nodes]:
+        node.call("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+    return target
