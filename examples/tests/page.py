@@ -1,13 +1,15 @@
 """The code of docs/recipes.md, by heading."""
 
+import os
 import re
 import shlex
+import subprocess
 from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from servers import Server
+from servers import HOST, PATIENCE_S, Server
 
 PATH = Path(__file__).parents[2] / "docs" / "recipes.md"
 
@@ -55,6 +57,20 @@ def play(server: Server, transcript: str, fence: int = 0) -> list[Any]:
         replies.append(client.execute_command(*shlex.split(command)))
         assert not remark or agrees(replies[-1], remark.split(";")[0]), f"{line}: got {replies[-1]!r}"
     return replies
+
+
+def shell(server: Server, script: str, folder: Path, fence: int = 0) -> subprocess.CompletedProcess[str]:
+    """Runs the script in `folder`, up to its first failure, with the built `redis-lock` aimed at the server."""
+    define = 'redis-lock() { "$REDIS_LOCK_CLI" "$@"; }; '
+    return subprocess.run(
+        ["bash", "-ec", define + script.replace("<fence>", str(fence))],
+        cwd=folder,
+        env={**os.environ, "REDIS_URL": f"redis://{HOST}:{server.port}"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=PATIENCE_S,
+    )
 
 
 def agrees(reply: Any, shown: str) -> bool:

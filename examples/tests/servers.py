@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -110,6 +110,34 @@ def start_server(config: str = "") -> Iterator[Server]:
 def start_sentinel(primary: Server) -> Iterator[Server]:
     with start(f"sentinel monitor main {HOST} {primary.port} 1", "--sentinel") as sentinel:
         yield sentinel
+
+
+def sentinel_client(sentinel: Server, protocol: int) -> redis.Redis:
+    group = redis.Sentinel([(HOST, sentinel.port)], protocol=protocol)
+    # A connection that skips discovery uses this address instead of redis-py's default, and finds no locks there.
+    return group.master_for("main", host=HOST, port=sentinel.port)
+
+
+@contextmanager
+def start_replica(primary: Server) -> Iterator[Server]:
+    primary.admin.config_set("repl-diskless-sync-delay", 0)
+    with start_server(f"replicaof {HOST} {primary.port}") as replica:
+        wait_until(lambda: replica.admin.info("replication")["master_link_status"] == "up")
+        yield replica
+
+
+def fail_over(sentinel: Server, primary: Server, replica: Server) -> None:
+    """Has Sentinel promote the replica, and then kills the old primary."""
+
+    def accepted() -> bool:
+        with suppress(redis.ResponseError):  # Until Sentinel has heard from the replica.
+            return sentinel.call("SENTINEL", "FAILOVER", "main") == "OK"
+        return False
+
+    wait_until(accepted)
+    wait_until(lambda: sentinel.admin.info("sentinel")["master0"]["address"] == f"{HOST}:{replica.port}")
+    primary.process.kill()
+    primary.process.wait()
 
 
 @contextmanager

@@ -10,13 +10,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pytest
-from redis import RedisCluster
+from redis import Redis, RedisCluster
 
 from locks import Locks
-from servers import HOST, PATIENCE_S, Server, node_of, start_sentinel, wait_until
+from servers import (
+    HOST,
+    PATIENCE_S,
+    Server,
+    fail_over,
+    node_of,
+    sentinel_client,
+    start_replica,
+    start_sentinel,
+    wait_until,
+)
 
+Spawn = Callable[..., Future[Any]]
 NODE_FOLDER = Path(__file__).parents[1] / "node"
+PREFIX = "{both}:"
 ROUNDS = 25
 
 
@@ -48,41 +59,60 @@ def test_with_lock_on_a_cluster(cluster: list[Server], protocol: int) -> None:
     assert all(server.calls("lock.acquire") > 0 for server in cluster)
 
 
-@pytest.mark.parametrize("clustered", [False, True], ids=["standalone", "cluster"])
-def test_both_languages_contend_for_one_lock(
-    request: pytest.FixtureRequest, protocol: int, spawn: Callable[..., Future[Any]], clustered: bool
-) -> None:
-    prefix = f"{{both{protocol}}}:"
-    if clustered:
-        server = node_of(request.getfixturevalue("cluster"), prefix)
-        client = RedisCluster(HOST, server.port, protocol=protocol)
-    else:
-        server = request.getfixturevalue("server")
-        client = server.client(protocol=protocol)
-    locks = Locks(client, prefix)
+@contextmanager
+def contention(spawn: Spawn, client: Redis | RedisCluster, server: Server, **settings: object) -> Iterator[None]:
+    """Two workers of each language are queued during the block. After it, they count under the lock."""
+    locks = Locks(client, PREFIX)
 
     def contend() -> None:
         for _ in range(ROUNDS):
-            with locks.hold("lock", wait=PATIENCE_S) as hold:
-                count = int(client.get(f"{prefix}count") or 0)
-                client.rpush(f"{prefix}turns", f"python {hold.fence}")
-                client.set(f"{prefix}count", count + 1)
+            with locks.hold("lock", wait=PATIENCE_S * 4) as hold:
+                count = int(client.get(f"{PREFIX}count") or 0)
+                client.rpush(f"{PREFIX}turns", f"python {hold.fence}")
+                client.set(f"{PREFIX}count", count + 1)
 
-    settings = {"protocol": protocol, "port": server.port, "cluster": clustered, "prefix": prefix, "rounds": ROUNDS}
-    with node("test/contender.ts", **settings):
-        # Nobody starts until two workers of each language are queued.
-        with locks.hold("lock", wait=PATIENCE_S):
+    client.delete(f"{PREFIX}count", f"{PREFIX}turns")
+    with node("test/contender.ts", port=server.port, prefix=PREFIX, rounds=ROUNDS, **settings):
+        with locks.hold("lock"):
             workers = [spawn(contend) for _ in range(2)]
-            server.admin.rpush(f"{prefix}start", 1)
-            wait_until(lambda: len(server.queue(f"{prefix}lock")) == 4)
+            client.rpush(f"{PREFIX}start", 1)
+            wait_for_contenders(server)
+            yield
         for worker in workers:
             worker.result()
 
-    languages, fences = zip(*(turn.split() for turn in server.admin.lrange(f"{prefix}turns", 0, -1)), strict=True)
-    assert int(server.admin.get(f"{prefix}count")) == len(fences) == 4 * ROUNDS
+    languages, fences = zip(*(turn.split() for turn in client.lrange(f"{PREFIX}turns", 0, -1)), strict=True)
+    assert int(client.get(f"{PREFIX}count")) == len(fences) == 4 * ROUNDS
     assert list(fences) == sorted(set(fences), key=int)
-    assert set(languages[:4]) == {"python", "node"}
-    assert not server.admin.exists(f"{prefix}lock")
+    assert set(languages[:4]) == {b"python", b"node"}
+    assert not client.exists(f"{PREFIX}lock")
+
+
+def wait_for_contenders(server: Server) -> None:
+    wait_until(lambda: len(server.queue(f"{PREFIX}lock")) == 4)
+
+
+def test_both_languages_contend_for_one_lock(server: Server, protocol: int, spawn: Spawn) -> None:
+    with contention(spawn, server.client(protocol=protocol), server, protocol=protocol):
+        assert not server.admin.exists(f"{PREFIX}turns")
+
+
+def test_both_languages_contend_on_a_cluster(cluster: list[Server], protocol: int, spawn: Spawn) -> None:
+    client, server = RedisCluster(HOST, cluster[0].port, protocol=protocol), node_of(cluster, PREFIX)
+    with contention(spawn, client, server, protocol=protocol, cluster=True):
+        assert not server.admin.exists(f"{PREFIX}turns")
+
+
+def test_both_languages_wait_through_a_failover(server: Server, protocol: int, spawn: Spawn) -> None:
+    with (
+        start_replica(server) as replica,
+        start_sentinel(server) as sentinel,
+        contention(spawn, sentinel_client(sentinel, protocol), server, protocol=protocol, sentinelPort=sentinel.port),
+    ):
+        wait_until(lambda: replica.holders(f"{PREFIX}lock"))
+        fail_over(sentinel, server, replica)
+        wait_for_contenders(replica)
+        assert not replica.admin.exists(f"{PREFIX}turns")
 
 
 def test_the_readme_in_both_languages(server: Server) -> None:

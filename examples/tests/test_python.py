@@ -9,13 +9,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import pytest
-from redis import AuthenticationError, ConnectionError, RedisCluster, ResponseError, Sentinel
+from redis import AuthenticationError, ConnectionError, RedisCluster, ResponseError
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from locks import LockBusyError, LockLostError, Locks
-from servers import HOST, PATIENCE_S, Server, move_slot, node_of, start_sentinel, wait_until
+from servers import HOST, PATIENCE_S, Server, move_slot, node_of, sentinel_client, start_sentinel, wait_until
 
 Spawn = Callable[..., Future[Any]]
 NO_RETRY = Retry(NoBackoff(), 0)
@@ -241,6 +241,26 @@ def test_check_goes_by_the_clock_and_gives_notice(
     assert server.admin.dbsize() == 0
 
 
+@pytest.mark.parametrize("slow", ["LOCK.ACQUIRE", "LOCK.RENEW"])
+def test_a_lease_counts_from_the_request_not_the_reply(
+    server: Server, protocol: int, monkeypatch: pytest.MonkeyPatch, slow: str
+) -> None:
+    client, now, delays = server.client(protocol=protocol), time.monotonic, []
+    send = client.execute_command
+
+    def reply_a_lease_late(*command: object) -> Any:
+        reply = send(*command)
+        if command[0] == slow:
+            delays.append(TTL_S)
+        return reply
+
+    monkeypatch.setattr(client, "execute_command", reply_a_lease_late)
+    monkeypatch.setattr(time, "monotonic", lambda: now() + sum(delays))
+    with pytest.raises(LockLostError, match="running out"), Locks(client).hold("job", ttl=TTL_S) as hold:  # noqa: PT012
+        assert slow == "LOCK.RENEW", "the work began on a lease that may have ended"
+        hold.lost.wait(PATIENCE_S)
+
+
 def test_execute_writes_only_while_held(server: Server, locks: Locks) -> None:
     block = ExitStack()
     hold = block.enter_context(locks.hold("job"))
@@ -257,7 +277,7 @@ def test_execute_writes_only_while_held(server: Server, locks: Locks) -> None:
 
 def test_sentinel(server: Server, protocol: int, spawn: Spawn) -> None:
     with start_sentinel(server) as sentinel:
-        locks = Locks(Sentinel([(HOST, sentinel.port)], protocol=protocol).master_for("main"))
+        locks = Locks(sentinel_client(sentinel, protocol))
         with locks.hold("job") as hold:
             waiter = spawn(take, locks, wait=PATIENCE_S)
             wait_until(lambda: server.queue("job"))

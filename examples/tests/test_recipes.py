@@ -51,7 +51,7 @@ def wait_for_blocked(server: Server, count: int) -> None:
 def test_every_block_has_a_test() -> None:
     for heading, blocks in page.BLOCKS.items():
         assert any(name.startswith(f"test_{heading}") for name in globals()), heading
-        assert {block.language for block in blocks} <= {"python", "redis", "sql"}, heading
+        assert {block.language for block in blocks} <= {"python", "redis", "sh", "sql"}, heading
 
 
 def test_setup_waits_in_short_requests_and_cleans_up(server: Server, r: Redis) -> None:
@@ -77,6 +77,13 @@ def test_cron_singleton_runs_once_even_for_a_late_host(r: Redis, spawn: Spawn) -
     assert not recipes.run_once(r, lambda: runs.append("late"))
     assert runs == ["on time"]
     assert 0 < r.pttl("cron:report") <= 60_000
+
+
+def test_cron_singleton_from_a_crontab(server: Server, tmp_path: Path) -> None:
+    (tmp_path / "report").write_text("#!/bin/sh\necho ran\n")
+    (tmp_path / "report").chmod(0o755)
+    hosts = [page.shell(server, *page.code("cron_singleton", "sh"), tmp_path) for _ in range(2)]
+    assert [(host.returncode, host.stdout) for host in hosts] == [(0, "ran\n"), (0, "")]
 
 
 def test_long_job_outlives_its_ttl_with_no_renewal(server: Server) -> None:
@@ -285,6 +292,23 @@ def test_stuck_lock_is_found_drained_and_broken(server: Server, r: Redis, spawn:
     _, log = page.play(server, end, holder["fence"])
     assert waiter.result() > holder["fence"]
     assert (log[0]["event"], log[0]["owner"], log[0]["reason"]) == ("broken", owner, "export hangs")
+
+
+def test_stuck_lock_from_a_shell(server: Server, tmp_path: Path) -> None:
+    _, fence, _ = server.call("LOCK.ACQUIRE", "report", 600_000, "META", "web-1")
+    result = page.shell(server, *page.code("stuck_lock", "sh"), tmp_path, fence)
+    assert result.returncode == 0
+    assert all(fact in result.stdout for fact in ["web-1", str(fence), "broken", "export hangs"])
+    assert server.admin.dbsize() == 0
+
+
+def test_moving_from_set_nx_lists_strings_with_no_ttl(server: Server, tmp_path: Path) -> None:
+    server.admin.set("job:stuck", "old")
+    server.admin.set("job:sound", "old", ex=600)
+    result = page.shell(server, *page.code("moving_from_set_nx", "sh"), tmp_path)
+    assert result.returncode == 1
+    assert "job:stuck" in result.stdout
+    assert "job:sound" not in result.stdout
 
 
 def test_moving_from_set_nx_excludes_both_ways_and_heals(server: Server, r: Redis, spawn: Spawn) -> None:

@@ -1,13 +1,13 @@
 /** Two workers that count under the lock, against two in Python. */
 
 import { withLock } from "../with-lock.js";
-import { connect, disconnectAll, settings } from "./support.js";
+import { connect, disconnectAll, settings, throughSentinel } from "./support.js";
 
-const client = connect({ keyPrefix: settings.prefix });
+const client = connect({ keyPrefix: settings.prefix, ...(settings.sentinelPort ? throughSentinel() : {}) });
 
 async function contend(): Promise<void> {
   for (let round = 0; round < Number(settings.rounds); round++) {
-    await withLock(client, "lock", { waitMs: 30_000 }, async ({ fence }) => {
+    await withLock(client, "lock", { waitMs: 120_000 }, async ({ fence }) => {
       const count = Number(await client.get("count"));
       await client.rpush("turns", `node ${fence}`);
       await client.set("count", count + 1);

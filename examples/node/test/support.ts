@@ -32,6 +32,12 @@ export function connect(options: RedisOptions = {}): Client {
   return client;
 }
 
+export function throughSentinel(): RedisOptions {
+  const sentinel = { host: HOST, port: settings.sentinelPort };
+  // A connection that skips discovery finds no locks at this address.
+  return { ...sentinel, sentinels: [sentinel], name: "main" };
+}
+
 /** A direct connection that reads maps as objects. */
 export function connectAdmin(port = settings.port): Redis<"resp3"> {
   const admin = new Redis({ host: HOST, port, protocol: 3, replyMapping: "resp3" });

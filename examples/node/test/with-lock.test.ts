@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { afterEach, beforeEach, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "ioredis";
 import { LockBusyError, LockLostError, withLock } from "../with-lock.js";
 import {
   connect,
@@ -9,12 +10,12 @@ import {
   disconnectAll,
   FOR_EVER,
   handOver,
-  HOST,
   inspect,
   outlive,
   queued,
   settings,
   take,
+  throughSentinel,
   TTL_MS,
   until,
 } from "./support.js";
@@ -224,6 +225,24 @@ test("check goes by the clock and gives notice", async (t) => {
   await assert.rejects(work, lost(/running out/));
 });
 
+for (const slow of ["LOCK.ACQUIRE", "LOCK.RENEW"]) {
+  test(`a lease counts from the request of ${slow}, not the reply`, async (t) => {
+    const client = connect();
+    const [now, send] = [performance.now.bind(performance), client.sendCommand.bind(client)];
+    let delayMs = 0;
+    t.mock.method(performance, "now", () => now() + delayMs);
+    t.mock.method(client, "sendCommand", (command: Command) => {
+      if (command.name === slow) void command.promise.then(() => (delayMs += TTL_MS));
+      return send(command);
+    });
+    const work = withLock(client, "job", { ttlMs: TTL_MS }, async ({ signal }) => {
+      assert.equal(slow, "LOCK.RENEW", "the work began on a lease that may have ended");
+      await sleep(30_000, undefined, { signal });
+    });
+    await assert.rejects(work, lost(/running out/));
+  });
+}
+
 test("execute writes only while held, under the prefix", async () => {
   const work = withLock(connect({ keyPrefix: "app:" }), "job", {}, async ({ execute, signal }) => {
     assert.equal(await execute("INCRBY", "count", 5), 5);
@@ -237,6 +256,6 @@ test("execute writes only while held, under the prefix", async () => {
 });
 
 test("works through Sentinel", async () => {
-  const client = connect({ sentinels: [{ host: HOST, port: settings.sentinelPort }], name: "main" });
+  const client = connect(throughSentinel());
   await handOver(client, "job", () => queued(admin, "job"));
 });
