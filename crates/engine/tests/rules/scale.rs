@@ -1,0 +1,127 @@
+//! Crowds: nothing recurses, nothing is forgotten, and no batch grows with the lock.
+
+use lock_engine::{Error, Notice, Reply, Settings};
+
+use crate::sim::{Sim, key};
+
+fn large() -> Sim {
+    let mut sim = Sim::new(Settings::DEFAULT);
+    sim.compare_replica = false;
+    sim
+}
+
+fn grants(sim: &Sim) -> Vec<u64> {
+    sim.answers.iter().filter(|(_, answer, _)| matches!(answer, Ok(Reply::Grant(_)))).map(|(id, ..)| *id).collect()
+}
+
+/// Each waiter bars the next through a key that they share, so one release serves them all.
+#[test]
+fn a_hand_over_ripples_through_any_number_of_keys_on_a_small_stack() {
+    let ripple = || {
+        let mut sim = large();
+        sim.call(1, "LOCK.ACQUIRE k1 900 OWNER a").unwrap();
+        for id in 2..3000 {
+            sim.call(id, &format!("LOCK.MACQUIRE 2 k{} k{id} 900 SHARED WAIT 900", id - 1)).unwrap();
+        }
+        sim.compare_replica = true;
+        sim.call(1, "LOCK.RELEASE k1 a").unwrap();
+        assert_eq!(grants(&sim), Vec::from_iter(2..3000));
+    };
+    std::thread::Builder::new().stack_size(128 << 10).spawn(ripple).unwrap().join().unwrap();
+}
+
+#[test]
+fn batches_do_not_grow_with_the_holders() {
+    let sizes = |readers: u64| {
+        let mut sim = large();
+        sim.call(1, "LOCK.ACQUIRE k 900 OWNER w").unwrap();
+        for id in 2..2 + readers {
+            sim.call(id, "LOCK.ACQUIRE k 100 SHARED WAIT 900").unwrap();
+        }
+        sim.compare_replica = true;
+        sim.call(1, "LOCK.CONVERT k w SHARED").unwrap();
+        assert_eq!(grants(&sim), Vec::from_iter(2..2 + readers));
+        assert!(sim.lock(&key("k")).unwrap().memory_usage() > 80 * readers as usize);
+        sim.replicated.clear();
+        for line in ["ACQUIRE k 9 SHARED OWNER a", "RENEW k a 20", "RELEASE k a", "BREAK k ALL DRAIN"] {
+            sim.call(1, &format!("LOCK.{line}")).unwrap();
+        }
+        sim.advance(100_000);
+        sim.call(1, "LOCK.RELEASE k w").unwrap();
+        sim.replicated.iter().map(Vec::len).collect::<Vec<_>>()
+    };
+    assert_eq!(sizes(2000), sizes(2));
+}
+
+#[test]
+fn one_tick_serves_a_bounded_number_of_keys() {
+    let mut sim = large();
+    for id in 1..=2500 {
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100")).unwrap();
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100 WAIT 900")).unwrap();
+    }
+    sim.jump(100_000);
+    sim.tick();
+    assert_eq!((grants(&sim).len(), sim.next_tick()), (2000, Some(0)));
+    sim.tick();
+    assert_eq!(grants(&sim).len(), 2500);
+}
+
+#[test]
+fn patrols_go_round_all_the_waiters() {
+    let mut sim = large();
+    for id in 1..=1200 {
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100")).unwrap();
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100 WAIT 900")).unwrap();
+    }
+    let patrol = |sim: &mut Sim| {
+        sim.notice(Notice::Patrol);
+        sim.advance(0);
+        sim.answers.len()
+    };
+    assert_eq!(patrol(&mut sim), 0);
+    sim.server().moved = (1..=1200).map(|id| key(&format!("k{id}"))).collect();
+    assert_eq!([(); 3].map(|()| patrol(&mut sim)), [500, 700, 1200]);
+}
+
+#[test]
+fn patrols_go_round_all_the_lost_ties_and_forget_those_that_are_over() {
+    let mut sim = large();
+    for id in 1..=1200 {
+        sim.call(1, &format!("LOCK.ACQUIRE k{id} 10 MAXHOLD 900 KEEPALIVE")).unwrap();
+    }
+    sim.server().moved = (1..=1200).map(|id| key(&format!("k{id}"))).collect();
+    sim.disconnect(1);
+    let patrol = |sim: &mut Sim| {
+        sim.notice(Notice::Patrol);
+        let due = sim.next_tick().is_some();
+        sim.advance(10_000);
+        (due, sim.server().values.len())
+    };
+    assert_eq!(patrol(&mut sim), (true, 1200));
+    sim.server().moved = [key("k1")].into();
+    assert_eq!([(); 3].map(|()| patrol(&mut sim).1), [700, 500, 1]);
+    assert_eq!([(); 2].map(|()| patrol(&mut sim).0), [false, true]);
+    sim.advance(900_000);
+    assert_eq!(patrol(&mut sim), (false, 1));
+}
+
+#[test]
+fn a_hold_has_at_most_1024_entries() {
+    let mut sim = large();
+    let enter = |sim: &mut Sim, entry| sim.call(1, &format!("LOCK.ACQUIRE k 100 OWNER a ENTRY e{entry}")).err();
+    assert_eq!((0..1024).find_map(|entry| enter(&mut sim, entry)), None);
+    sim.compare_replica = true;
+    assert_eq!((enter(&mut sim, 1024), enter(&mut sim, 1023)), (Some(Error::TooManyEntries), None));
+    sim.restart();
+    assert_eq!(sim.call(1, "LOCK.RELEASE k a ENTRY e1023"), Ok(Reply::Number(1)));
+}
+
+#[test]
+fn no_fence_is_given_at_two_to_the_53() {
+    let mut sim = large();
+    sim.notice(Notice::FenceLoaded((1 << 53) - 2));
+    assert!(matches!(sim.call(1, "LOCK.ACQUIRE k 9 OWNER a SHARED"), Ok(Reply::Grant(g)) if g.fence == (1 << 53) - 1));
+    assert_eq!(sim.call(1, "LOCK.ACQUIRE j 9"), Err(Error::FencesExhausted));
+    assert_eq!(sim.call(1, "LOCK.CONVERT k a EXCLUSIVE"), Err(Error::FencesExhausted));
+}

@@ -1,0 +1,273 @@
+//! A primary and its replica on a virtual clock. Every step checks that the replica has rebuilt the primary's locks.
+
+mod keyspace;
+
+use std::cell::RefMut;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use lock_engine::parse::{Args, Exec, PARSERS};
+use lock_engine::{Answer, Caller, ClientId, Engine, Key, Lock, Micros, Notice, Now, Reply, Settings, Step, encoding};
+
+use keyspace::{Effect, Keyspace, State};
+pub use keyspace::{Value, snapshot};
+
+/// Where the two clocks start: far apart, so that mixing them up shows.
+pub const START: Micros = 1_000_000_000;
+pub const STEADY_START: Micros = 7000;
+
+/// `name` is in database 0, `3/name` in database 3.
+pub fn key(name: &str) -> Key {
+    let (db, name) = name.split_once('/').unwrap_or(("0", name));
+    Key::new(db.parse().unwrap(), name.as_bytes())
+}
+
+pub fn caller(client: u64) -> Caller {
+    Caller { client: ClientId::new(client).unwrap(), may_block: true, in_script: false }
+}
+
+struct Node {
+    engine: Engine,
+    keyspace: Keyspace,
+}
+
+impl Node {
+    fn new(settings: Settings) -> Self {
+        Self { engine: Engine::new(settings), keyspace: Keyspace::default() }
+    }
+
+    fn take_notices(&mut self, now: Now) {
+        let notices = mem::take(&mut self.keyspace.0.borrow_mut().notices);
+        notices.into_iter().for_each(|notice| self.engine.notice(notice, now));
+    }
+
+    /// Loads another node's keys, as from an RDB.
+    fn load(&mut self, other: &Self, now: Now) {
+        self.engine.notice(Notice::Flushed(None), now);
+        let mut values = other.keyspace.0.borrow().values.clone();
+        for (key, value) in &mut values {
+            if let Value::Lock(lock) = value {
+                snapshot(&mem::take(lock)).iter().for_each(|batch| encoding::load_place(lock, batch).unwrap());
+                self.engine.notice(Notice::arrived(key.clone(), lock), now);
+            }
+        }
+        self.keyspace.0.borrow_mut().values = values;
+    }
+
+    fn contents(&self) -> Vec<(Key, Option<u64>, Vec<Vec<u8>>)> {
+        let stored = |value: &Value| if let Value::Lock(lock) = value { snapshot(lock) } else { Vec::new() };
+        let state = self.keyspace.0.borrow();
+        state.values.iter().map(|(key, value)| (key.clone(), value.expiry_ms(), stored(value))).collect()
+    }
+}
+
+pub struct Sim {
+    primary: Node,
+    replica: Node,
+    pub now: Now,
+    /// The database that commands are sent to.
+    pub db: u32,
+    pub blocked: BTreeSet<u64>,
+    /// What blocked clients were told, in order, and when.
+    pub answers: Vec<(u64, Answer, Now)>,
+    /// Every batch that was replicated.
+    pub replicated: Vec<Vec<u8>>,
+    /// Comparing costs time in proportion to the keyspace, so large tests switch it off while they fill it.
+    pub compare_replica: bool,
+}
+
+impl Sim {
+    pub fn new(settings: Settings) -> Self {
+        let (primary, replica, now) =
+            (Node::new(settings), Node::new(settings), Now { wall: START, steady: STEADY_START });
+        replica.keyspace.0.borrow_mut().replica = true;
+        let (blocked, answers, replicated) = Default::default();
+        let mut sim = Self { primary, replica, now, db: 0, blocked, answers, replicated, compare_replica: true };
+        sim.notice(Notice::Promoted);
+        sim
+    }
+
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.primary.engine
+    }
+
+    pub fn server(&self) -> RefMut<'_, State> {
+        let mut state = self.primary.keyspace.0.borrow_mut();
+        state.now = self.now;
+        state
+    }
+
+    /// `words` is a whole command, such as `LOCK.CHECK k a`. Of `LOCK.EXEC` only the guard and the release run.
+    pub fn send(&mut self, caller: Caller, words: &[&str]) -> Answer {
+        assert!(!self.blocked.contains(&caller.client.get()), "client {} is blocked", caller.client);
+        drop(self.server());
+        let answer = self.execute(false, caller, words);
+        if answer == Ok(Reply::Blocked) {
+            self.blocked.insert(caller.client.get());
+        }
+        self.follow_up();
+        answer
+    }
+
+    /// Words are split at each space.
+    pub fn call(&mut self, client: u64, line: &str) -> Answer {
+        self.send(caller(client), &line.split(' ').collect::<Vec<_>>())
+    }
+
+    pub fn ask_replica(&mut self, words: &[&str]) -> Answer {
+        self.replica.keyspace.0.borrow_mut().now = self.now;
+        self.execute(true, caller(1), words)
+    }
+
+    fn execute(&mut self, on_replica: bool, caller: Caller, words: &[&str]) -> Answer {
+        let Node { engine, keyspace } = if on_replica { &mut self.replica } else { &mut self.primary };
+        let bytes: Vec<_> = words[1..].iter().map(|word| word.as_bytes()).collect();
+        let args = Args::new(&bytes, self.db, engine.settings.max_ttl_ms);
+        let mut execute = |request| Step::new(engine, keyspace, self.now).execute(caller, &request);
+        if words[0] == "LOCK.EXEC" {
+            let exec = Exec::parse(args)?;
+            execute(exec.guard())?;
+            return exec.release().map_or(Ok(Reply::Number(1)), execute);
+        }
+        let (_, parse) = PARSERS.iter().find(|(name, _)| words[0] == format!("LOCK.{name}")).expect("a lock command");
+        execute(parse(args)?)
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        self.primary.engine.notice(notice, self.now);
+        self.follow_up();
+    }
+
+    pub fn disconnect(&mut self, client: u64) {
+        self.blocked.remove(&client);
+        self.notice(Notice::Disconnected(caller(client).client));
+    }
+
+    pub fn set(&mut self, key: &Key, value: Option<Value>) {
+        self.server().set(key, value);
+        self.follow_up();
+    }
+
+    /// The lock under a key, unless the key has expired.
+    pub fn lock(&self, key: &Key) -> Option<Lock> {
+        let state = self.server();
+        let Some(Value::Lock(lock)) = state.values.get(key).filter(|_| !state.has_expired(key)) else { return None };
+        Some(lock.clone())
+    }
+
+    pub fn flush(&mut self, only: Option<u32>) {
+        self.relocate(|db| only.is_some_and(|only| only != db).then_some(db), || Notice::Flushed(only));
+    }
+
+    pub fn swap(&mut self, a: u32, b: u32) {
+        self.relocate(|db| Some(if db == a || db == b { a + b - db } else { db }), || Notice::Swapped(a, b));
+    }
+
+    fn relocate(&mut self, fate: impl Fn(u32) -> Option<u32>, notice: impl Fn() -> Notice) {
+        for node in [&mut self.primary, &mut self.replica] {
+            let values = &mut node.keyspace.0.borrow_mut().values;
+            let moved = |(key, value): (Key, Value)| Some((Key { db: fate(key.db)?, ..key }, value));
+            *values = mem::take(values).into_iter().filter_map(moved).collect();
+            node.engine.notice(notice(), self.now);
+        }
+        self.follow_up();
+    }
+
+    /// Saves, stops and starts again. Every connection is lost.
+    pub fn restart(&mut self) {
+        let mut node = Node::new(self.primary.engine.settings);
+        node.load(&self.primary, self.now);
+        node.engine.notice(Notice::FenceLoaded(self.primary.engine.last_fence()), self.now);
+        self.primary = node;
+        self.blocked.clear();
+        self.notice(Notice::Promoted);
+    }
+
+    /// The two nodes change roles, and nothing is lost.
+    pub fn fail_over(&mut self) {
+        self.notice(Notice::Demoted);
+        mem::swap(&mut self.primary, &mut self.replica);
+        self.primary.engine.settings = self.replica.engine.settings;
+        self.server().replica = false;
+        let mut old = self.replica.keyspace.0.borrow_mut();
+        (old.replica, old.paused, old.moved) = (true, false, BTreeSet::new());
+        drop(old);
+        self.notice(Notice::Promoted);
+    }
+
+    /// Moves both clocks on, with no timer firing.
+    pub fn jump(&mut self, time: Micros) {
+        self.now = Now { wall: self.now.wall + time, steady: self.now.steady + time };
+    }
+
+    /// Moves both clocks on, and fires the timer exactly when the engine asks for it.
+    pub fn advance(&mut self, time: Micros) {
+        let (end, mut ticks_at_once) = (self.now.steady + time, 0);
+        while let Some(delay) = self.next_tick().filter(|delay| self.now.steady + delay <= end) {
+            ticks_at_once = if delay == 0 { ticks_at_once + 1 } else { 0 };
+            assert!(ticks_at_once < 100, "the timer spins");
+            self.jump(delay);
+            self.tick();
+        }
+        self.jump(end - self.now.steady);
+    }
+
+    pub fn next_tick(&self) -> Option<Micros> {
+        self.primary.engine.next_tick(self.now)
+    }
+
+    pub fn tick(&mut self) {
+        drop(self.server());
+        Step::new(&mut self.primary.engine, &self.primary.keyspace, self.now).tick();
+        self.follow_up();
+    }
+
+    pub fn statistics(&self) -> BTreeMap<&'static str, u64> {
+        self.primary.engine.statistics(self.now).into()
+    }
+
+    /// Waits until every wait and lease is over, and checks that nothing is left behind.
+    pub fn assert_drains(&mut self, longest: Micros) {
+        self.advance(longest);
+        assert_eq!(self.blocked, BTreeSet::new(), "clients are still blocked");
+        assert_eq!(self.next_tick(), None, "the timer still runs");
+        let keys: Vec<_> = self.server().values.keys().cloned().collect();
+        for key in keys {
+            assert!(self.lock(&key).is_none(), "{key:?} outlives its holds");
+            self.set(&key, None);
+        }
+        let statistics = self.statistics();
+        for name in ["waiters", "kept_places", "awaits", "keepalives"] {
+            assert_eq!(statistics[name], 0, "{name} are left");
+        }
+    }
+
+    fn follow_up(&mut self) {
+        self.primary.take_notices(self.now);
+        while let Some((client, answer)) = self.primary.engine.next_answer() {
+            assert!(self.blocked.remove(&client.get()), "client {client} is not waiting for {answer:?}");
+            self.answers.push((client.get(), answer, self.now));
+        }
+        let stream = mem::take(&mut self.server().stream);
+        let compare = self.compare_replica && !stream.is_empty();
+        stream.into_iter().for_each(|effect| self.replay(effect));
+        if compare {
+            assert_eq!(self.replica.contents(), self.primary.contents(), "the replica has diverged");
+        }
+    }
+
+    fn replay(&mut self, effect: Effect) {
+        let Node { engine, keyspace } = &mut self.replica;
+        keyspace.0.borrow_mut().now = self.now;
+        match effect {
+            Effect::Set(key, value) => keyspace.0.borrow_mut().set(&key, value),
+            Effect::Apply(key, batch) => {
+                self.replicated.push(batch.clone());
+                // A replica may lag by any time, so its clock must not matter.
+                Step::new(engine, keyspace, Now { wall: START * 1000, steady: 0 }).replay(&key, &batch, true).unwrap();
+            }
+        }
+        keyspace.0.borrow_mut().stream.clear();
+        self.replica.take_notices(self.now);
+    }
+}
