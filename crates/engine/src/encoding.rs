@@ -253,7 +253,10 @@ impl Reader<'_> {
             meta: self.text(MAX_TEXT_BYTES)?,
             entries: (0..self.count(MAX_ENTRIES)?).map(|_| self.text(MAX_ENTRY_BYTES)).collect::<Result<_, _>>()?,
         };
+        // Without a cap, a tie could carry a hold past the end that `RESTORE` has vetted.
+        let tie_fits = terms.tie == Tie::None || (terms.cap.is_some() && !terms.vacated);
         let sorted = terms.entries.is_sorted_by(|a, b| a < b);
+        ensure((), tie_fits, "tie: only a hold with MAXHOLD has one")?;
         ensure(terms, sorted, "order of entries")
     }
 }

@@ -92,6 +92,8 @@ fn each_bad_field_is_named() {
         (4, text(&"o".repeat(257)), Malformed::Field("length")),
         (5, vec![0; 4], Malformed::Field("limit")),
         (6, vec![3], Malformed::Field("tie")),
+        (10, number(0), Malformed::Field("tie: only a hold with MAXHOLD has one")),
+        (11, vec![1], Malformed::Field("tie: only a hold with MAXHOLD has one")),
         (11, vec![2], Malformed::Field("flag")),
         (15, 1025u16.to_le_bytes().into(), Malformed::Field("length")),
         (17, text("x"), Malformed::Field("order of entries")),

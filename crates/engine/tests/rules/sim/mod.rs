@@ -26,6 +26,10 @@ pub fn caller(client: u64) -> Caller {
     Caller { client: ClientId::new(client).unwrap(), may_block: true, in_script: false }
 }
 
+fn bytes<'a>(words: &[&'a str]) -> Vec<&'a [u8]> {
+    words.iter().map(|word| word.as_bytes()).collect()
+}
+
 struct Node {
     engine: Engine,
     keyspace: Keyspace,
@@ -99,9 +103,13 @@ impl Sim {
 
     /// `words` is a whole command, such as `LOCK.CHECK k a`. Of `LOCK.EXEC` only the guard and the release run.
     pub fn send(&mut self, caller: Caller, words: &[&str]) -> Answer {
+        self.send_bytes(caller, words[0], &bytes(&words[1..]))
+    }
+
+    pub fn send_bytes(&mut self, caller: Caller, command: &str, args: &[&[u8]]) -> Answer {
         assert!(!self.blocked.contains(&caller.client.get()), "client {} is blocked", caller.client);
         drop(self.server());
-        let answer = self.execute(false, caller, words);
+        let answer = self.execute(false, caller, command, args);
         if answer == Ok(Reply::Blocked) {
             self.blocked.insert(caller.client.get());
         }
@@ -116,20 +124,19 @@ impl Sim {
 
     pub fn ask_replica(&mut self, words: &[&str]) -> Answer {
         self.replica.keyspace.0.borrow_mut().now = self.now;
-        self.execute(true, caller(1), words)
+        self.execute(true, caller(1), words[0], &bytes(&words[1..]))
     }
 
-    fn execute(&mut self, on_replica: bool, caller: Caller, words: &[&str]) -> Answer {
+    fn execute(&mut self, on_replica: bool, caller: Caller, command: &str, args: &[&[u8]]) -> Answer {
         let Node { engine, keyspace } = if on_replica { &mut self.replica } else { &mut self.primary };
-        let bytes: Vec<_> = words[1..].iter().map(|word| word.as_bytes()).collect();
-        let args = Args::new(&bytes, self.db, engine.settings.max_ttl_ms);
+        let args = Args::new(args, self.db, engine.settings.max_ttl_ms);
         let mut execute = |request| Step::new(engine, keyspace, self.now).execute(caller, &request);
-        if words[0] == "LOCK.EXEC" {
+        if command == "LOCK.EXEC" {
             let exec = Exec::parse(args)?;
             execute(exec.guard())?;
             return exec.release().map_or(Ok(Reply::Number(1)), execute);
         }
-        let (_, parse) = PARSERS.iter().find(|(name, _)| words[0] == format!("LOCK.{name}")).expect("a lock command");
+        let (_, parse) = PARSERS.iter().find(|(name, _)| command == format!("LOCK.{name}")).expect("a lock command");
         execute(parse(args)?)
     }
 

@@ -1,0 +1,25 @@
+//! Lines of any bytes, as commands: each is refused in one clean line, or runs without upsetting the replica.
+#![no_main]
+
+#[allow(dead_code, unused_imports, reason = "the rule tests use the rest")]
+#[path = "../../crates/engine/tests/rules/sim/mod.rs"]
+mod sim;
+
+use lock_engine::Settings;
+use lock_engine::parse::PARSERS;
+use sim::{Sim, caller};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut sim = Sim::new(Settings::DEFAULT);
+    for (client, line) in (1..).zip(data.split(|&byte| byte == b'\n')) {
+        let [command, delay, args @ ..] = line else { continue };
+        let name = PARSERS.get(usize::from(command % 13)).map_or("EXEC", |(name, _)| name);
+        let args: Vec<_> = args.split(|&byte| byte == b' ').collect();
+        if let Err(error) = sim.send_bytes(caller(client), &format!("LOCK.{name}"), &args) {
+            let text = error.to_string();
+            assert!(text.len() < 512 && text.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{text:?}");
+        }
+        sim.advance(u64::from(*delay) * 100);
+    }
+    sim.assert_drains(1000 * 1000 * Settings::DEFAULT.max_ttl_ms);
+});
