@@ -32,7 +32,7 @@ struct Args {
     #[arg(long, value_parser = PossibleValuesParser::new(CONFIGS.map(|config| config.name)))]
     only: Vec<String>,
     /// How many configurations run at once
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
     /// Leave out the AOF, WAIT, the grace and the store's fences, to see the checks fail
     #[arg(long)]

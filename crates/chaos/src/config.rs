@@ -3,6 +3,7 @@
 use crate::check::Check;
 use crate::keys::LONGEST_LEASE_MS;
 use crate::servers::Fault::{self, *};
+use crate::servers::Impact;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topology {
@@ -34,14 +35,16 @@ pub enum Cure {
 }
 
 impl Cure {
-    /// Whether `check` is promised across a fault that can lose writes. Between such faults every check is.
-    pub fn covers(self, check: Check) -> bool {
-        let needs_the_writes = matches!(check, Check::Lease | Check::RedisCounter);
-        let needs_exclusion = matches!(check, Check::Limit | Check::Succession);
-        match self {
-            Self::Aof | Self::Wait => true,
-            Self::Grace => !needs_the_writes,
-            Self::None => !needs_the_writes && !needs_exclusion,
+    /// The mildest kind of fault across which `check` is not promised. Between such faults every check is.
+    pub fn gives_up_at(self, check: Check) -> Option<Impact> {
+        match (self, check) {
+            // A tie lasts only while the key stays on its server.
+            (_, Check::KeepAlive) => Some(Impact::Move),
+            (Self::Grace | Self::None, Check::Lease | Check::RedisCounter) => Some(Impact::Loss),
+            (Self::None, Check::Limit | Check::Succession) => Some(Impact::Loss),
+            // The new primary renews a hold that the old one lets lapse, and grants again.
+            (Self::Grace, Check::Limit | Check::Succession) => Some(Impact::Split),
+            _ => None,
         }
     }
 
@@ -85,7 +88,6 @@ impl Config {
             faults.push(ReshardAtomically);
         }
         match self.cure {
-            // Grace cannot cover two primaries at once: the new one renews a hold that the old one lets lapse.
             Cure::Aof | Cure::Grace => faults.push(KillPrimary),
             // `WAIT` cannot cover a primary that comes straight back empty: its replicas copy it.
             Cure::Wait | Cure::None => faults.extend([FreezeAndFailOver, ForceFailover]),

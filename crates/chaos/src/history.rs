@@ -156,7 +156,9 @@ pub struct History {
     pub ttls: Vec<TtlSample>,
     pub digests: Vec<Digests>,
     pub injections: Vec<Injection>,
-    /// Waiters and locks that were still there long after the faults had stopped.
+    /// The patient waiters that have not been granted yet, by owner, each with when it began.
+    pub waiting: BTreeMap<String, i64>,
+    /// Waiters and locks that were still there long after a fault had ended.
     pub stuck: Vec<String>,
     pub crashes: Vec<String>,
     /// Replies that the command may not give.

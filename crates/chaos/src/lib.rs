@@ -1,12 +1,14 @@
 //! Runs every kind of lock through server and client faults, and checks the history. See docs/chaos.md.
 //!
-//! `client` and `servers` write a `History`, `check` judges it by what the `Config` promises, and `run` joins them.
+//! `client` takes locks while `nemesis` harms the `servers`, and all write a `History`. `check` judges that by what the
+//! `Config` promises, and `run` joins them.
 
 pub mod check;
 pub mod client;
 pub mod config;
 pub mod history;
 pub mod keys;
+mod nemesis;
 pub mod report;
 pub mod run;
 pub mod servers;

@@ -61,7 +61,7 @@ pub fn summary(outcome: &Outcome) -> String {
     lines.join("\n")
 }
 
-/// Writes the violations, every command and fault in order of time, and the servers' logs.
+/// Writes the violations, every command and fault in order of time, what was tried, and the servers' logs.
 pub fn save(outcome: &Outcome, dir: &Path) -> io::Result<()> {
     if dir.exists() {
         fs::remove_dir_all(dir)?;
@@ -70,6 +70,7 @@ pub fn save(outcome: &Outcome, dir: &Path) -> io::Result<()> {
     let violations = outcome.verdict.violations.iter().map(|found| format!("{:?}: {}\n", found.check, found.evidence));
     fs::write(dir.join("violations.txt"), violations.collect::<String>())?;
     fs::write(dir.join("history.txt"), timeline(&outcome.history))?;
+    fs::write(dir.join("seen.txt"), format!("{:#?}\n", outcome.history.seen))?;
     outcome.logs.iter().try_for_each(|(port, log)| fs::write(dir.join(format!("server-{port}.log")), log))
 }
 

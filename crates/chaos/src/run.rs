@@ -10,13 +10,9 @@ use fastrand::Rng;
 use crate::check::{self, Verdict};
 use crate::client::{Client, Role, World};
 use crate::config::{Config, Cure};
-use crate::history::{History, Injection, Span, now_us};
-use crate::keys::TAGS;
-use crate::servers::{Blow, Deployment, Fault, Impact, Shard, audit, eventually, has_atomic_migration, within};
-
-/// How long waiters and locks get to drain once the faults have stopped. The longest lease is about a second.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
-const TRIES_PER_FAULT: usize = 3;
+use crate::history::History;
+use crate::nemesis::{DRAIN_PATIENCE, Nemesis, schedule};
+use crate::servers::{Deployment, Fault, audit, has_atomic_migration, within};
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -83,7 +79,7 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
         threads.extend(deployment.ports().into_iter().map(watch));
 
         let finished = survives(|| {
-            inject_all(deployment, world, plan, schedule(faults, plan.rounds, &mut rng));
+            Nemesis::new(deployment, world).inject_all(&schedule(faults, plan.rounds, &mut rng), plan.operations);
             within(DRAIN_PATIENCE, || check::unseen(&world.recorder.lock(), config.cure).is_empty());
         });
         world.stopping.store(true, Ordering::Relaxed);
@@ -91,72 +87,6 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
         world.out_of_time.store(true, Ordering::Relaxed);
         threads.into_iter().filter_map(|thread| thread.join().err()).count() == 0 && finished
     })
-}
-
-fn schedule(faults: &[Fault], rounds: usize, rng: &mut Rng) -> Vec<Blow> {
-    let mut faults = faults.repeat(rounds);
-    rng.shuffle(&mut faults);
-    let blow = |fault| Blow {
-        fault,
-        tag: TAGS[rng.usize(..TAGS.len())],
-        // Too short for a frozen server to be taken for dead.
-        length: Duration::from_millis(rng.u64(200..=650)),
-        pick: rng.usize(..),
-    };
-    faults.into_iter().map(blow).collect()
-}
-
-fn inject_all(deployment: &mut Deployment, world: &World, plan: Plan, blows: Vec<Blow>) {
-    let operations_between = plan.operations.div_ceil(blows.len() as u64);
-    let mut shards = deployment.settle();
-    deployment.await_service(&shards);
-    for blow in blows {
-        let due = world.recorder.lock().operations + operations_between;
-        let from_us = now_us();
-        await_operations(world, due);
-        shards = settle_as(deployment, world, &shards, from_us);
-        for _ in 0..TRIES_PER_FAULT {
-            if inject(deployment, world, &mut shards, &blow) {
-                break;
-            }
-        }
-    }
-}
-
-/// However slow the machine, as long as the clients get somewhere.
-fn await_operations(world: &World, due: u64) {
-    let operations = || world.recorder.lock().operations;
-    while let done = operations()
-        && done < due
-    {
-        eventually("the clients make progress", || operations() > done);
-    }
-}
-
-fn inject(deployment: &mut Deployment, world: &World, shards: &mut Vec<Shard>, blow: &Blow) -> bool {
-    let (fault, from_us) = (blow.fault, now_us());
-    let took_effect = blow.strike(deployment, shards, world.cure);
-    *shards = if fault == Fault::HandOver || fault.impact() == Impact::Loss {
-        deployment.settle()
-    } else {
-        settle_as(deployment, world, shards, from_us)
-    };
-    world.recorder.lock().injections.push(Injection { fault, span: Span::since(from_us), took_effect });
-    // At once, because a replica's mistake is gone when the lease is; and again when the clients are back.
-    shards.iter().for_each(|shard| audit::compare_digests(shard, &world.recorder));
-    deployment.await_service(shards);
-    audit::compare_digests(deployment.shard_of(blow.tag, shards), &world.recorder);
-    took_effect
-}
-
-/// Settles, and records a change of primary since `from_us` as the fault that it is.
-fn settle_as(deployment: &Deployment, world: &World, expected: &[Shard], from_us: i64) -> Vec<Shard> {
-    let shards = deployment.settle();
-    if shards != expected {
-        let unplanned = Injection { fault: Fault::UnplannedFailover, span: Span::since(from_us), took_effect: true };
-        world.recorder.lock().injections.push(unplanned);
-    }
-    shards
 }
 
 fn wind_up(deployment: &Deployment, world: &World) {

@@ -173,6 +173,17 @@ fn only_a_loss_during_the_holds_excuses_a_double_grant() {
 }
 
 #[test]
+fn grace_is_excused_by_a_second_primary_alone() {
+    let double_grant =
+        |cure, fault| broken_under(cure, &with_fault(claims(&[(1, 1, 20, 50), (1, 2, 40, 60)]), fault, 25, 30));
+    for fault in [Fault::KillPrimary, Fault::KillAndFailOver, Fault::LagAndFailOver, Fault::HandOver] {
+        assert_eq!(double_grant(Cure::Grace, fault), [Check::Limit]);
+    }
+    assert_eq!(double_grant(Cure::Grace, Fault::UnplannedFailover), []);
+    assert_eq!(double_grant(Cure::Wait, Fault::UnplannedFailover), [Check::Limit]);
+}
+
+#[test]
 fn a_tie_must_last_through_a_stall_but_not_a_move() {
     let cut = |fault| broken(with_fault(History { tied_lapses: rejected_at(40), ..History::default() }, fault, 10, 20));
     assert_eq!(cut(Fault::PauseWrites), [Check::KeepAlive]);

@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use crate::config::Cure;
 use crate::history::{Claim, Counter, History, Rejection, Span, Ticket};
 use crate::keys::LONGEST_LEASE_MS;
-use crate::servers::Impact;
 use eras::Eras;
 pub use vacuity::{gaps, unseen};
 
@@ -69,19 +68,12 @@ pub struct Verdict {
 
 pub fn judge(history: &History, cure: Cure) -> Verdict {
     let mut verdict = Verdict::default();
-    let whole = Eras::whole();
-    let between_losses = Eras::between(&history.injections, Impact::Loss);
-    let between_moves = Eras::between(&history.injections, Impact::Move);
     for check in Check::ALL {
-        let eras = match check {
-            // A tie lasts only while the key stays on its server.
-            Check::KeepAlive => &between_moves,
-            _ if cure.covers(check) => &whole,
-            _ => &between_losses,
-        };
-        let found = find(check, history, eras);
-        if !cure.covers(check) {
-            verdict.unpromised.insert(check, find(check, history, &whole).len().saturating_sub(found.len()));
+        let mut found = find(check, history, &Eras::whole());
+        if let Some(impact) = cure.gives_up_at(check) {
+            let everywhere = found.len();
+            found = find(check, history, &Eras::between(&history.injections, impact));
+            verdict.unpromised.insert(check, everywhere.saturating_sub(found.len()));
         }
         verdict.violations.extend(found.into_iter().map(|evidence| Violation { check, evidence }));
     }

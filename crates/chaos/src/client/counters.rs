@@ -1,16 +1,24 @@
 //! Read, dawdle, write: the update that a lock exists to protect. The client never looks at its clock here.
 
+use std::time::Duration;
+
 use testkit::Reply;
 
 use super::{Client, Hold, one_in, sleep_us};
 use crate::history::{Seen, Span, Ticket, now_us};
 use crate::keys;
+use crate::servers::within;
+
+const OVERTAKING_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Client<'_> {
     pub(super) fn increment_in_store(&mut self, hold: &mut Hold) -> Option<()> {
         let (store, key) = (&self.world.store, hold.request.key());
         let written = store.stamp_and_read(key, hold.fence).map(|value| value + 1).filter(|&next| {
-            self.dawdle(hold, 12);
+            if self.dawdle(hold, 24) {
+                // Wakes at the worst moment: just after a later holder has read the row.
+                within(OVERTAKING_PATIENCE, || store.fence(key) != hold.fence);
+            }
             store.write(key, hold.fence, next)
         });
         let mut history = self.world.recorder.lock();
@@ -65,12 +73,15 @@ impl Client<'_> {
         }
     }
 
-    fn dawdle(&mut self, hold: &Hold, freeze_one_in: u32) {
-        if one_in(&mut self.rng, freeze_one_in) {
+    /// Whether it froze.
+    fn dawdle(&mut self, hold: &Hold, freeze_one_in: u32) -> bool {
+        let freezes = one_in(&mut self.rng, freeze_one_in);
+        if freezes {
             self.freeze(hold);
         } else {
             sleep_us(self.rng.i64(0..500));
         }
+        freezes
     }
 }
 

@@ -142,9 +142,11 @@ impl Client<'_> {
 
     /// Asks again after an error or a closed connection, but never because time has passed.
     pub fn wait_patiently(&mut self, request: Request) {
+        self.world.recorder.lock().waiting.insert(request.owner.clone(), now_us());
         for round in (0..).take_while(|_| !self.world.out_of_time.load(Ordering::Relaxed)) {
             let owner = format!("{}.{round}", request.owner);
             if let Some(hold) = self.acquire(Request { owner, wait_ms: PATIENT_WAIT_MS, ..request.clone() }) {
+                self.world.recorder.lock().waiting.remove(&request.owner);
                 self.saw(Seen::PatientGrant);
                 return self.release(hold, true);
             }

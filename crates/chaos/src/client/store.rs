@@ -34,6 +34,10 @@ impl Store {
         row.map(|row| row.value = value).is_some()
     }
 
+    pub fn fence(&self, key: &str) -> i64 {
+        self.rows().get(key).map_or(0, |row| row.fence)
+    }
+
     pub fn value(&self, key: &str) -> i64 {
         self.rows().get(key).map_or(0, |row| row.value)
     }

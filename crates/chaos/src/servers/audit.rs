@@ -8,7 +8,7 @@ use std::time::Duration;
 use testkit::Reply;
 
 use super::{Deployment, Shard, eventually, within};
-use crate::history::{Digests, Recorder, Seen, TtlSample, now_us};
+use crate::history::{Digests, History, Recorder, Seen, TtlSample, now_us};
 use crate::keys;
 use crate::wire::{Connection, Info, ask, ask_items, ask_text};
 
@@ -84,6 +84,17 @@ fn differences(ports: [u16; 2]) -> Vec<String> {
 /// The keyspace is small enough for one call.
 fn locks(port: u16) -> Vec<Reply> {
     ask_items(port, "SCAN 0 COUNT 100000 TYPE leaselock").get(1).map(|keys| keys.items().to_vec()).unwrap_or_default()
+}
+
+/// Whoever waited at `at_us` must be granted before the next fault, which might shake a stuck waiter loose.
+pub fn find_stuck_waiters(recorder: &Recorder, at_us: i64, patience: Duration) {
+    let overdue = |since_us: &i64| *since_us <= at_us;
+    within(patience, || !recorder.lock().waiting.values().any(overdue));
+    let History { waiting, stuck, .. } = &mut *recorder.lock();
+    waiting.retain(|owner, since_us| {
+        stuck.extend(overdue(since_us).then(|| format!("{owner} has waited since {since_us}, until {}", now_us())));
+        !overdue(since_us)
+    });
 }
 
 /// With the clients gone, every lock must lapse and no client may stay blocked.

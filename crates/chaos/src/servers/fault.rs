@@ -42,6 +42,8 @@ pub enum Impact {
     Move,
     /// Acknowledged writes can be lost.
     Loss,
+    /// Besides, the old primary can go on answering beside the new one.
+    Split,
 }
 
 impl Fault {
@@ -51,8 +53,13 @@ impl Fault {
             Self::KillReplica | Self::FreezeReplica | Self::CutReplication | Self::Snapshot => Impact::Stall,
             Self::StopPrimary | Self::HandOver | Self::Reshard | Self::ReshardAtomically => Impact::Move,
             Self::KillPrimary | Self::KillAndFailOver | Self::LagAndFailOver => Impact::Loss,
-            Self::FreezeAndFailOver | Self::ForceFailover | Self::UnplannedFailover => Impact::Loss,
+            Self::FreezeAndFailOver | Self::ForceFailover | Self::UnplannedFailover => Impact::Split,
         }
+    }
+
+    /// Whether it is meant to give its shard another primary.
+    pub fn promotes(self) -> bool {
+        self == Self::HandOver || (self != Self::KillPrimary && self.impact() >= Impact::Loss)
     }
 }
 

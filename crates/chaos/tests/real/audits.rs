@@ -7,6 +7,7 @@ use std::time::Duration;
 use chaos::check::Check;
 use chaos::client::{Request, World};
 use chaos::config::{Cure, Topology};
+use chaos::history::now_us;
 use chaos::keys;
 use chaos::servers::{Deployment, audit};
 use testkit::{Server, wait_until};
@@ -50,6 +51,23 @@ fn a_waiter_that_is_never_served() {
         world.out_of_time.store(true, Ordering::Relaxed);
     });
     assert_eq!(broken(&world), [Check::Stuck]);
+}
+
+#[test]
+fn a_waiter_that_is_served_too_long_after_a_fault() {
+    let (world, server) = (world(), Server::start());
+    let mut holder = server.client();
+    holder.call("LOCK.ACQUIRE job 600000 OWNER holder").grant();
+    thread::scope(|scope| {
+        scope.spawn(|| client(&world, &server).wait_patiently(Request::mutex("job", "waiter", 600_000)));
+        wait_until("the waiter queues", || *holder.call("LOCK.INFO job").field("waiters") == 1);
+        audit::find_stuck_waiters(&world.recorder, now_us(), Duration::ZERO);
+        assert_eq!(holder.call("LOCK.RELEASE job holder"), 1);
+    });
+    assert_eq!(broken(&world), [Check::Stuck]);
+    client(&world, &server).wait_patiently(Request::mutex("job", "served", 600_000));
+    audit::find_stuck_waiters(&world.recorder, now_us(), Duration::ZERO);
+    assert_eq!(broken(&world), []);
 }
 
 #[test]
