@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::path::Path;
 use std::{fs, io};
 
-use crate::check::Check;
+use crate::check::Violation;
 use crate::history::{Call, History, Seen};
 use crate::run::Outcome;
 use crate::servers::Fault;
@@ -13,9 +13,10 @@ const EXAMPLES_PER_CHECK: usize = 3;
 
 type Figure = fn(&Outcome) -> u64;
 
-const COLUMNS: [(&str, Figure); 9] = [
+const COLUMNS: [(&str, Figure); 10] = [
     ("operations", |outcome| outcome.history.operations),
     ("grants", |outcome| outcome.history.grants.len() as u64),
+    ("claims", |outcome| outcome.history.claims.len() as u64),
     ("server faults", |outcome| server_faults(&outcome.history)),
     ("client faults", |outcome| {
         let faults = [Seen::ClientFrozePastLease, Seen::ClientDied, Seen::ReplyDropped];
@@ -24,9 +25,7 @@ const COLUMNS: [(&str, Figure); 9] = [
     ("increments", |outcome| outcome.history.count(Seen::StoreIncrement) + outcome.history.count(Seen::RedisIncrement)),
     ("stale holders fenced off", |outcome| outcome.history.count(Seen::StoreRefusedStaleHolder)),
     ("digests", |outcome| outcome.history.digests.len() as u64),
-    ("double grants, where not promised", |outcome| {
-        outcome.verdict.unpromised.get(&Check::Limit).copied().unwrap_or_default() as u64
-    }),
+    ("double grants, where not promised", |outcome| outcome.verdict.unpromised_double_grants() as u64),
     ("violations", |outcome| outcome.verdict.violations.len() as u64),
 ];
 
@@ -67,8 +66,12 @@ pub fn save(outcome: &Outcome, dir: &Path) -> io::Result<()> {
         fs::remove_dir_all(dir)?;
     }
     fs::create_dir_all(dir)?;
-    let violations = outcome.verdict.violations.iter().map(|found| format!("{:?}: {}\n", found.check, found.evidence));
-    fs::write(dir.join("violations.txt"), violations.collect::<String>())?;
+    let line = |found: &Violation| format!("{:?}: {}\n", found.check, found.evidence);
+    for (name, found) in
+        [("violations.txt", &outcome.verdict.violations), ("unpromised.txt", &outcome.verdict.unpromised)]
+    {
+        fs::write(dir.join(name), found.iter().map(line).collect::<String>())?;
+    }
     fs::write(dir.join("history.txt"), timeline(&outcome.history))?;
     fs::write(dir.join("seen.txt"), format!("{:#?}\n", outcome.history.seen))?;
     outcome.logs.iter().try_for_each(|(port, log)| fs::write(dir.join(format!("server-{port}.log")), log))

@@ -157,7 +157,7 @@ fn each_cure_answers_for_its_own_checks_across_a_loss() {
     }
     assert_eq!(broken_under(Cure::Grace, &history), [Limit, FenceOrder, Succession, StoreCounter]);
     assert_eq!(broken_under(Cure::None, &history), [FenceOrder, StoreCounter]);
-    assert_eq!(judge(&history, Cure::None).unpromised[&Limit], 1);
+    assert_eq!(judge(&history, Cure::None).unpromised_double_grants(), 1);
 }
 
 #[test]

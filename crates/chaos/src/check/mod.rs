@@ -5,7 +5,7 @@ mod limit;
 mod order;
 mod vacuity;
 
-use std::collections::BTreeMap;
+use std::mem;
 
 use crate::config::Cure;
 use crate::history::{Claim, Counter, History, Rejection, Span, Ticket};
@@ -63,7 +63,13 @@ pub struct Violation {
 pub struct Verdict {
     pub violations: Vec<Violation>,
     /// What the same checks find across the faults that the cure does not cover.
-    pub unpromised: BTreeMap<Check, usize>,
+    pub unpromised: Vec<Violation>,
+}
+
+impl Verdict {
+    pub fn unpromised_double_grants(&self) -> usize {
+        self.unpromised.iter().filter(|found| found.check == Check::Limit).count()
+    }
 }
 
 pub fn judge(history: &History, cure: Cure) -> Verdict {
@@ -71,9 +77,9 @@ pub fn judge(history: &History, cure: Cure) -> Verdict {
     for check in Check::ALL {
         let mut found = find(check, history, &Eras::whole());
         if let Some(impact) = cure.gives_up_at(check) {
-            let everywhere = found.len();
-            found = find(check, history, &Eras::between(&history.injections, impact));
-            verdict.unpromised.insert(check, everywhere.saturating_sub(found.len()));
+            let promised = find(check, history, &Eras::between(&history.injections, impact));
+            let excused = mem::replace(&mut found, promised).into_iter().filter(|evidence| !found.contains(evidence));
+            verdict.unpromised.extend(excused.map(|evidence| Violation { check, evidence }));
         }
         verdict.violations.extend(found.into_iter().map(|evidence| Violation { check, evidence }));
     }

@@ -1,6 +1,6 @@
 //! A run that did not try something proves nothing about it, and fails.
 
-use super::{Check, Verdict};
+use super::Verdict;
 use crate::config::Cure;
 use crate::history::History;
 use crate::history::Seen::{self, *};
@@ -49,7 +49,7 @@ pub fn gaps(history: &History, cure: Cure, faults: &[Fault], verdict: &Verdict) 
     let took_effect = |fault: Fault| history.injections.iter().any(|done| done.fault == fault && done.took_effect);
     let mut gaps: Vec<_> = unseen(history, cure).iter().map(|what| format!("{what:?} never happened")).collect();
     gaps.extend(faults.iter().filter(|&&fault| !took_effect(fault)).map(|f| format!("{f:?} never took effect")));
-    if cure == Cure::None && verdict.unpromised[&Check::Limit] == 0 {
+    if cure == Cure::None && verdict.unpromised_double_grants() == 0 {
         gaps.push("no double grant was caught, though nothing prevents one here".into());
     }
     gaps

@@ -40,7 +40,8 @@ impl Request {
         let (tag, mut names) = (keys::TAGS[rng.usize(..keys::TAGS.len())], keys::BUSY);
         rng.shuffle(&mut names);
         let width = if one_in(rng, 8) { rng.usize(2..=3) } else { 1 };
-        let ttl_ms = if one_in(rng, 20) { rng.i64(100..=400) } else { rng.i64(5..=60) };
+        // The short leases race with their own expiry. The long ones stay held even on a busy machine.
+        let ttl_ms = if one_in(rng, 3) { rng.i64(5..=60) } else { rng.i64(100..=400) };
         let keep_alive = one_in(rng, 8);
         Self {
             keys: names[..width].iter().map(|name| format!("{tag}{name}")).collect(),

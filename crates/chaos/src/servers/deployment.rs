@@ -14,9 +14,12 @@ const CLUSTER_SETTINGS: &str = "\
 cluster-node-timeout 1500
 cluster-replica-validity-factor 0
 cluster-require-full-coverage no";
-/// Sentinel's usual periods would make each failover take a quarter of a minute.
-const SENTINEL_PACE: &str = "SENTINEL DEBUG info-period 200 ping-period 100 ask-period 100 publish-period 250 \
+/// Sentinel's usual periods would make each failover take a quarter of a minute. Five ping periods must exceed
+/// a second: during a failover Sentinel reads a replica's `INFO` that often, and promotes none with an older one.
+const SENTINEL_PACE: &str = "SENTINEL DEBUG info-period 200 ping-period 400 ask-period 100 publish-period 250 \
      tilt-period 1000 min-link-reconnect-period 500";
+/// Well above the longest freeze, so that a busy machine seldom adds a failover of its own.
+const DOWN_AFTER_MS: u32 = 2000;
 
 pub enum Deployment {
     Standalone(Vec<Server>),
@@ -42,7 +45,10 @@ impl Deployment {
             }
             Topology::Sentinel => {
                 let deployment = Sentinel::start(3, topology.replicas_each(), &settings);
-                deployment.sentinels.iter().for_each(|sentinel| sentinel.client().ok(SENTINEL_PACE));
+                for mut sentinel in deployment.sentinels.iter().map(Server::client) {
+                    sentinel.ok(SENTINEL_PACE);
+                    sentinel.ok(format!("SENTINEL SET {} down-after-milliseconds {DOWN_AFTER_MS}", Sentinel::SERVICE));
+                }
                 Self::Sentinel(deployment)
             }
             Topology::Cluster => {
