@@ -132,11 +132,11 @@ impl Client<'_> {
 
     /// Queues behind a hold of its own that it has abandoned, so only the module's timer can wake it.
     fn wait_alone(&mut self, tag: &str, owner: &str) {
-        let mut request = Request::mutex(&format!("{tag}quiet-1"), owner, self.rng.i64(50..=300));
+        let mut request = Request::mutex(&format!("{tag}{}", keys::QUIET[0]), owner, self.rng.i64(50..=300));
         if let Some(hold) = self.acquire(Request { owner: format!("{owner}-gone"), ..request.clone() }) {
             self.abandon(hold);
         }
-        request.keys.extend(self.rng.bool().then(|| format!("{tag}quiet-2")));
+        request.keys.extend(self.rng.bool().then(|| format!("{tag}{}", keys::QUIET[1])));
         self.wait_patiently(request);
     }
 

@@ -18,8 +18,9 @@ cluster-require-full-coverage no";
 /// a second: during a failover Sentinel reads a replica's `INFO` that often, and promotes none with an older one.
 const SENTINEL_PACE: &str = "SENTINEL DEBUG info-period 200 ping-period 400 ask-period 100 publish-period 250 \
      tilt-period 1000 min-link-reconnect-period 500";
-/// Well above the longest freeze, so that a busy machine seldom adds a failover of its own.
-const DOWN_AFTER_MS: u32 = 2000;
+/// To Sentinel a write pause looks like death, and on a busy machine the one for a digest can take seconds.
+const DOWN_AFTER_MS: u32 = 30_000;
+const HASTY_DOWN_AFTER_MS: u32 = 1000;
 
 pub enum Deployment {
     Standalone(Vec<Server>),
@@ -45,10 +46,8 @@ impl Deployment {
             }
             Topology::Sentinel => {
                 let deployment = Sentinel::start(3, topology.replicas_each(), &settings);
-                for mut sentinel in deployment.sentinels.iter().map(Server::client) {
-                    sentinel.ok(SENTINEL_PACE);
-                    sentinel.ok(format!("SENTINEL SET {} down-after-milliseconds {DOWN_AFTER_MS}", Sentinel::SERVICE));
-                }
+                deployment.sentinels.iter().for_each(|sentinel| sentinel.client().ok(SENTINEL_PACE));
+                set_down_after(&deployment.sentinels, DOWN_AFTER_MS);
                 Self::Sentinel(deployment)
             }
             Topology::Cluster => {
@@ -90,6 +89,14 @@ impl Deployment {
             [] => Route::Servers(self.ports()),
             sentinels => Route::Sentinels(sentinels.iter().map(Server::port).collect()),
         }
+    }
+
+    /// Lets Sentinel give up on the primary quickly, for as long as `wait` takes.
+    pub fn hastily<T>(&self, wait: impl FnOnce() -> T) -> T {
+        set_down_after(self.sentinels(), HASTY_DOWN_AFTER_MS);
+        let result = wait();
+        set_down_after(self.sentinels(), DOWN_AFTER_MS);
+        result
     }
 
     /// Waits until every replica is linked and everybody agrees on who is primary.
@@ -140,6 +147,11 @@ impl Deployment {
         let views: Vec<_> = self.ports().into_iter().map(cluster_view).collect();
         views.iter().all(|view| view.is_some() && *view == views[0])
     }
+}
+
+fn set_down_after(sentinels: &[Server], ms: u32) {
+    let line = format!("SENTINEL SET {} down-after-milliseconds {ms}", Sentinel::SERVICE);
+    sentinels.iter().for_each(|sentinel| sentinel.client().ok(&line));
 }
 
 fn sentinel_agrees(port: u16, shard: &Shard) -> bool {

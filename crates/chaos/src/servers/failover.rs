@@ -32,7 +32,7 @@ impl Scene<'_> {
 
     pub fn kill_and_fail_over(&mut self) -> bool {
         self.deployment.node(self.shard.primary).kill();
-        eventually("a replica is promoted", || self.promoted());
+        self.deployment.hastily(|| eventually("a replica is promoted", || self.promoted()));
         self.rejoin();
         true
     }
@@ -57,7 +57,7 @@ impl Scene<'_> {
     /// The old primary wakes up, and goes on answering until it hears of the new one.
     pub fn freeze_and_fail_over(&mut self) -> bool {
         self.deployment.node(self.shard.primary).freeze();
-        let promoted = within(EFFECT_PATIENCE, || self.promoted());
+        let promoted = self.deployment.hastily(|| within(EFFECT_PATIENCE, || self.promoted()));
         self.deployment.node(self.shard.primary).thaw();
         promoted
     }

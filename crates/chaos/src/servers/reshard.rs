@@ -4,6 +4,7 @@ use testkit::{Cluster, Reply, Version};
 
 use super::fault::{EFFECT_PATIENCE, Scene};
 use super::{Deployment, within};
+use crate::keys;
 use crate::wire::{ask, ask_items};
 
 pub fn has_atomic_migration() -> bool {
@@ -16,19 +17,25 @@ impl Scene<'_> {
     pub fn reshard(&self, target: u16) -> bool {
         let (cluster, slot) = self.cluster_and_slot();
         let (from, to) = (index(cluster, self.shard.primary), index(cluster, target));
-        cluster.begin_migration(slot, from, to);
-        let mut locks_moved = 0;
-        while let [key] = ask_items(self.shard.primary, &format!("CLUSTER GETKEYSINSLOT {slot} 1")).as_slice() {
-            let key = key.text();
-            let is_lock = ask(self.shard.primary, &format!("TYPE {key}")) == "leaselock";
-            let reply = cluster.migrate_key(&key, from, to);
+        let mut source = cluster.nodes[from].client();
+        // Whether it moved a lock away from its waiters.
+        let mut migrate = |key: &str| {
+            let lock = source.call(format!("LOCK.INFO {key} COUNT 1"));
+            let reply = source.call(format!("MIGRATE 127.0.0.1 {target} {key} 0 20000"));
             // BUSYKEY would mean that the lock exists on both primaries.
             assert!(reply == "OK" || reply == "NOKEY", "MIGRATE of {key} gave {reply:?}");
-            locks_moved += usize::from(is_lock && reply == "OK");
+            reply == "OK" && matches!(lock, Reply::Array(_)) && *lock.field("waiters") != 0
+        };
+        cluster.begin_migration(slot, from, to);
+        // These go first and at once: left alone they soon end here, and begin again on the target.
+        let contended = [keys::QUIET[0]].into_iter().chain(keys::BUSY);
+        let queues_left_behind = contended.filter(|name| migrate(&format!("{}{name}", self.tag))).count();
+        while let [key] = ask_items(self.shard.primary, &format!("CLUSTER GETKEYSINSLOT {slot} 1")).as_slice() {
+            migrate(&key.text());
             std::thread::sleep(self.length / 50);
         }
         cluster.finish_migration(slot, from, to);
-        locks_moved > 0
+        queues_left_behind > 0
     }
 
     pub fn reshard_atomically(&self, target: u16) -> bool {
