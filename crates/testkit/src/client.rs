@@ -54,6 +54,19 @@ impl Client {
         packed.iter().map(|_| self.read()).collect()
     }
 
+    /// Runs the commands between `MULTI` and `EXEC`, and gives their replies.
+    #[track_caller]
+    pub fn transaction(&mut self, lines: &[&str]) -> Vec<Reply> {
+        let all = [&["MULTI"], lines, &["EXEC"]].concat();
+        self.pipeline(all.into_iter().map(Into::into)).pop().expect("EXEC's reply").items().to_vec()
+    }
+
+    /// Runs a Lua script that declares no keys.
+    #[track_caller]
+    pub fn eval(&mut self, script: &str) -> Reply {
+        self.call_args(&["EVAL", script, "0"])
+    }
+
     #[track_caller]
     pub fn send(&mut self, line: impl AsRef<str>) {
         self.send_args(&words(line.as_ref()));

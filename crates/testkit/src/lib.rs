@@ -33,3 +33,11 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(3));
     }
 }
+
+/// Lifts this process's limit on open files as far as it may go.
+pub fn allow_many_connections() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(0));
+    setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).expect("a limit within the maximum");
+}

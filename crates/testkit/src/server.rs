@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Client, Port, module_path, server_binary, wait_until};
+use crate::{Client, Port, Reply, module_path, server_binary, wait_until};
 
 const BASE_CONFIG: &str = "\
 bind 127.0.0.1
@@ -90,10 +90,15 @@ impl ServerBuilder {
         self
     }
 
-    pub(crate) fn sentinel(mut self) -> Self {
+    /// Drops all configuration so far, which a server before 7.0 would refuse.
+    pub fn bare(mut self) -> Self {
         self.config = "bind 127.0.0.1\n".into();
+        self
+    }
+
+    pub(crate) fn sentinel(mut self) -> Self {
         self.sentinel = true;
-        self.without_module()
+        self.bare().without_module()
     }
 
     #[track_caller]
@@ -179,6 +184,20 @@ impl Server {
         Client::connect(self.port(), 3)
     }
 
+    /// Runs one command on a connection of its own.
+    #[track_caller]
+    pub fn call(&self, line: impl AsRef<str>) -> Reply {
+        self.client().call(line)
+    }
+
+    /// A new connection, blocked on this command.
+    #[track_caller]
+    pub fn blocked(&self, line: impl AsRef<str>) -> Client {
+        let mut client = self.client();
+        client.block_on(line);
+        client
+    }
+
     pub fn port(&self) -> u16 {
         self.port.number
     }
@@ -214,8 +233,13 @@ impl Server {
     /// Kills the server if it runs, and starts it again on the same port and files.
     #[track_caller]
     pub fn restart(&mut self) {
+        self.try_restart().unwrap_or_else(|log| panic!("the server did not restart:\n{log}"));
+    }
+
+    /// The error is the log of a server that exited instead.
+    pub fn try_restart(&mut self) -> Result<(), String> {
         self.kill();
-        self.launch().unwrap_or_else(|log| panic!("the server did not restart:\n{log}"));
+        self.launch()
     }
 
     pub fn freeze(&self) {
@@ -245,7 +269,7 @@ impl Server {
         let seen = self.log().len();
         let log = File::options().create(true).append(true).open(self.dir().join("log")).expect("a log");
         let mut words = builder.wrapper.iter().map(PathBuf::from).chain([builder.binary.clone()]);
-        let mut child = Command::new(words.next().expect("a program"))
+        let child = Command::new(words.next().expect("a program"))
             .args(words)
             .arg(self.dir().join("redis.conf"))
             .args(builder.sentinel.then_some("--sentinel"))
@@ -257,16 +281,15 @@ impl Server {
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {:?} ({error}); set REDIS_SERVER", builder.binary));
         let ready = if builder.sentinel { "+monitor" } else { "eady to accept connections" };
-        let mut exited = false;
-        wait_until("the server starts or exits", || {
-            exited = child.try_wait().expect("a status").is_some();
-            exited || self.log()[seen..].contains(ready)
-        });
-        if exited {
-            return Err(self.log());
-        }
+        // Ours from now on, so that a server that hangs while starting is killed too.
         self.child = Some(child);
-        Ok(())
+        wait_until("the server starts or exits", || self.has_exited() || self.log()[seen..].contains(ready));
+        if self.child.is_some() { Ok(()) } else { Err(self.log()) }
+    }
+
+    fn has_exited(&mut self) -> bool {
+        self.child.take_if(|child| !matches!(child.try_wait(), Ok(None)));
+        self.child.is_none()
     }
 }
 
@@ -277,9 +300,7 @@ impl Drop for Server {
             self.signal(Signal::TERM);
             self.thaw();
             let deadline = std::time::Instant::now() + crate::PATIENCE / 4;
-            let mut exited =
-                || self.child.take_if(|child| !matches!(child.try_wait(), Ok(None))).is_some() || self.child.is_none();
-            wait_until("the server exits", || exited() || std::time::Instant::now() > deadline);
+            wait_until("the server exits", || self.has_exited() || std::time::Instant::now() > deadline);
         }
         self.kill();
         let log = self.log();
