@@ -2,12 +2,17 @@
 //! event would replicate before the command that caused it.
 
 use std::ffi::CStr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lock_engine::{ClientId, Key, Notice};
 
 use crate::host::{Context, Flags, Listener, Name, ServerEvent, Str};
 use crate::state;
 use crate::stored::{self, LeaseLock};
+
+/// The database that the running `MOVE` was sent in.
+static MOVED_FROM: AtomicU32 = AtomicU32::new(0);
 
 pub struct Events;
 
@@ -33,12 +38,17 @@ impl Listener for Events {
             b"loaded" if stored::take_just_loaded() => drop(repair_expiry(ctx, Name::copy(name.bytes()).as_str())),
             b"restore" if stored::take_just_loaded() => adopt(ctx, name),
             b"rename_to" | b"move_to" => adopt(ctx, name),
+            b"move_from" => MOVED_FROM.store(ctx.db(), Relaxed),
             b"evicted" => return state::notice(Notice::Evicted(key())),
             _ => {}
         }
         // A string that somebody waits for with `LEGACY` has no `unlink` of ours.
         if state::has_waiters() {
             state::notice(Notice::Touched(key()));
+        }
+        // Valkey 9.1.0 runs this callback on the caller's own connection, and would leave that in the new database.
+        if event == c"move_to" {
+            ctx.select(MOVED_FROM.load(Relaxed));
         }
     }
 
@@ -54,7 +64,7 @@ impl Listener for Events {
 #[inline]
 fn repair_expiry<'a>(ctx: &'a Context, name: Str<'_>) -> crate::host::Key<'a, LeaseLock> {
     let mut key = ctx.open::<LeaseLock>(name, true);
-    if let Some(expiry_ms) = key.value().and_then(|lock| lock.expiry_ms())
+    if let Some(expiry_ms) = key.value().and_then(stored::key_expiry_ms)
         && key.expiry_ms() != Some(expiry_ms)
     {
         key.set_expiry_ms(expiry_ms);
@@ -63,7 +73,9 @@ fn repair_expiry<'a>(ctx: &'a Context, name: Str<'_>) -> crate::host::Key<'a, Le
 }
 
 fn adopt(ctx: &Context, name: Str<'_>) {
-    if let Some(lock) = repair_expiry(ctx, name).value() {
-        state::notice(Notice::arrived(Key::new(ctx.db(), name.bytes()), lock));
+    let key = repair_expiry(ctx, name);
+    // Not the context's database: for a `MOVE` in a transaction, Valkey 9.1 gives the one that the key has left.
+    if let Some((db, lock)) = key.db().zip(key.value()) {
+        state::notice(Notice::arrived(Key::new(db, name.bytes()), lock));
     }
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::host::{self, Context, DataType, Flags, KeyKind, Name, Str};
-use crate::stored::LeaseLock;
+use crate::stored::{self, LeaseLock};
 
 /// A write that does nothing: Redis refuses it whenever it would refuse a client's write to that key.
 pub const GATE_COMMAND: &CStr = c"lock._gate";
@@ -127,7 +127,7 @@ impl Slot for KeySlot<'_> {
 
     #[inline]
     fn commit(&mut self, batch: &[u8]) {
-        let expiry_ms = self.lock().expiry_ms();
+        let expiry_ms = stored::key_expiry_ms(self.lock());
         let Some(mut key) = self.key.take().filter(|_| !batch.is_empty()) else { return };
         if let Some(expiry_ms) = expiry_ms {
             if let Some(lock) = self.new_lock.take() {

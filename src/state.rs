@@ -8,7 +8,6 @@ use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, PoisonError, TryLockError};
-use std::time::UNIX_EPOCH;
 
 use lock_engine::{Answer, Caller, ClientId, Engine, Error, Micros, Notice, Now, Reply, Request, Step};
 
@@ -36,8 +35,7 @@ static HAS_NOTICES: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn now() -> Now {
-    let wall = UNIX_EPOCH.elapsed().unwrap_or_default();
-    Now { wall: wall.as_secs() * 1_000_000 + u64::from(wall.subsec_micros()), steady: host::monotonic_micros() }
+    Now { wall: host::wall_micros(), steady: host::monotonic_micros() }
 }
 
 /// `None` if the engine is in use further up the stack.

@@ -18,6 +18,12 @@ pub fn take_just_loaded() -> bool {
     JUST_LOADED.swap(false, Relaxed)
 }
 
+/// The expiry that keeps the key until the lock's last place has ended, which may be in the middle of a millisecond.
+#[inline]
+pub fn key_expiry_ms(lock: &Lock) -> Option<u64> {
+    Some(lock.expiry_ms()? + u64::from(host::expires_keys_early()))
+}
+
 pub struct LeaseLock;
 
 impl DataType for LeaseLock {

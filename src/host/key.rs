@@ -57,6 +57,12 @@ impl<T: DataType> Key<'_, T> {
         self.kind
     }
 
+    /// `None` if the key is absent and was opened to read.
+    pub fn db(&self) -> Option<u32> {
+        // SAFETY: the handle is open or null.
+        unsafe { api!(RedisModule_GetDbIdFromModuleKey(self.raw)) }.try_into().ok()
+    }
+
     pub fn value(&self) -> Option<&T::Value> {
         // SAFETY: the value lives until the key is deleted or replaced, which takes `&mut self`.
         self.value.map(|value| unsafe { value.as_ref() })

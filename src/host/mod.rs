@@ -40,7 +40,7 @@ pub(crate) use entry::export_module;
 pub use entry::on_load;
 pub use events::{Listener, ServerEvent};
 pub use key::{Key, KeyKind};
-pub use server::{client_exists, log, monotonic_micros, writes_are_paused};
+pub use server::{client_exists, expires_keys_early, log, monotonic_micros, wall_micros, writes_are_paused};
 pub use string::{Name, Str};
 pub use timer::{Alarm, Timer};
 

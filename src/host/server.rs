@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::ptr;
+use std::time::UNIX_EPOCH;
 
 use redis_module::raw;
 
@@ -13,11 +14,25 @@ pub(super) fn version() -> i32 {
     unsafe { raw::RedisModule_GetServerVersion.map_or(0, |version| version()) }
 }
 
+/// Whether a key can go during the very millisecond of its expiry, as in Redis 8, and not only after it.
+#[inline]
+pub fn expires_keys_early() -> bool {
+    version() >= 0x08_00_00
+}
+
 /// Logs a warning as one line, whatever bytes it holds.
 pub fn log(message: &str) {
     let line = CString::new(message.replace(char::is_control, " ")).unwrap_or_default();
     // SAFETY: the context may be null, and the format takes exactly one C string.
     unsafe { api!(RedisModule_Log(ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), line.as_ptr())) }
+}
+
+/// The clock that the server expires keys and fires timers by. Redis 7.0 does not share it, but it is the system's.
+#[inline]
+pub fn wall_micros() -> u64 {
+    // SAFETY: the table is written only while loading, and the function has no preconditions.
+    let of_server = unsafe { raw::RedisModule_Microseconds.map(|read| read() as u64) };
+    of_server.unwrap_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64)
 }
 
 #[inline]
