@@ -62,6 +62,7 @@ const GATE: Command = Command {
     arity: 2,
     flags: c"write fast no-monitor no-slowlog",
     categories: &["write"],
+    tips: None,
     keys: KeySpec::WriteFirst,
     summary: c"Internal: tests whether a key may be written.",
     complexity: c"O(1)",
@@ -75,6 +76,15 @@ const USUAL: Command = Command {
     categories: &["write", "lock"],
     complexity: c"O(log N), for a lock with N holds and waiters",
     ..GATE
+};
+
+/// The tip keeps a reply, which time alone can make false, out of client-side caches.
+const LOOK: Command = Command {
+    flags: c"readonly",
+    categories: &["read", "lock"],
+    tips: Some(c"nondeterministic_output"),
+    keys: KeySpec::ReadFirst,
+    ..USUAL
 };
 
 const ADMIN: Command = Command { categories: &["admin", "dangerous"], ..USUAL };
@@ -111,23 +121,18 @@ pub const COMMANDS: [Command; 15] = [
         handler: handler!(|ctx, argv| run(ctx, argv, parse::check)),
         arity: 3,
         flags: c"readonly fast",
-        categories: &["read", "lock"],
-        keys: KeySpec::ReadFirst,
         summary: c"Returns the milliseconds that a hold is sure to last, or 0.",
         args: &[KEY, OWNER],
-        ..USUAL
+        ..LOOK
     },
     Command {
         name: c"lock.info",
         handler: handler!(|ctx, argv| run(ctx, argv, parse::info)),
         arity: -2,
-        flags: c"readonly",
-        categories: &["read", "lock"],
-        keys: KeySpec::ReadFirst,
         summary: c"Describes a lock's holders and waiters.",
         complexity: c"O(M log N), for M of a lock's N holds and waiters",
         args: &[KEY, COUNT],
-        ..USUAL
+        ..LOOK
     },
     Command {
         name: c"lock.macquire",
@@ -192,9 +197,7 @@ pub const COMMANDS: [Command; 15] = [
         name: c"lock.await",
         handler: handler!(|ctx, argv| run(ctx, argv, parse::await_change)),
         arity: -3,
-        flags: c"readonly",
         categories: &["read", "blocking", "lock"],
-        keys: KeySpec::ReadFirst,
         summary: c"Waits for holds to end, or for a new holder, without joining the queue.",
         args: &[
             KEY,
@@ -204,7 +207,7 @@ pub const COMMANDS: [Command; 15] = [
                 OneOf(&[named(c"ENDED", c"ended-fence", Number), named(c"AFTER", c"after-fence", Number)]),
             )),
         ],
-        ..USUAL
+        ..LOOK
     },
     Command {
         name: c"lock.break",

@@ -35,7 +35,7 @@ impl Context {
     /// The client must be one that may block.
     pub fn block<B: Blocking>(&self) -> Blocked<B> {
         // Redis 7.0 skips this callback for a client that is already granted, and so would send it no reply at all.
-        // Without the callback, that version does not let `CLIENT UNBLOCK` time a client out.
+        // Without the callback, that version does not let `CLIENT UNBLOCK` end a wait at all.
         let on_timeout = (server::version() >= 0x07_02_00).then_some(on_timeout::<B> as _);
         // SAFETY: the context is a command's, and all the callbacks agree on the type of the answer.
         let raw = unsafe {

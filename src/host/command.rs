@@ -21,6 +21,8 @@ pub struct Command {
     pub flags: &'static CStr,
     /// ACL categories. The last may be the module's own.
     pub categories: &'static [&'static str],
+    /// Hints for clients, as in `COMMAND INFO`.
+    pub tips: Option<&'static CStr>,
     pub keys: KeySpec,
     pub summary: &'static CStr,
     pub complexity: &'static CStr,
@@ -155,7 +157,7 @@ impl Context {
             complexity: command.complexity.as_ptr(),
             since: command.since.as_ptr(),
             history: ptr::null_mut(),
-            tips: ptr::null(),
+            tips: command.tips.map_or(ptr::null(), CStr::as_ptr),
             arity: command.arity,
             key_specs: if key_specs.len() > 1 { key_specs.as_mut_ptr() } else { ptr::null_mut() },
             args: arg_list(command.args, &mut lists),
