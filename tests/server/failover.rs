@@ -1,0 +1,94 @@
+//! A change of role, by hand or by Sentinel.
+
+use testkit::{Reply, Sentinel, Server, wait_until};
+
+use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, wait_for_info};
+
+/// Redis may get to a blocked client before we do.
+#[track_caller]
+fn assert_turned_away(reply: &Reply) {
+    assert!(["UNBLOCKED", "TRYAGAIN"].contains(&reply.code()), "{reply:?}");
+}
+
+#[test]
+fn failover_moves_the_holds_and_turns_the_waiters_away() {
+    let old = Server::start();
+    let new = old.replica("");
+    let locks = EveryKind::take(&old);
+    let waiters = [old.wait("{e}mutex", "b"), old.blocked("LOCK.AWAIT {e}mutex 600000")];
+    old.ok("FAILOVER");
+    waiters.into_iter().for_each(|mut waiter| assert_turned_away(&waiter.read()));
+    wait_for_info(&new, "role", "master");
+    locks.assert_works_on(&new);
+    assert_mirrors(&old, &new);
+    assert_eq!(old.stat("waiters") + old.stat("awaits") + old.stat("kept_places"), 0);
+}
+
+#[test]
+fn a_failover_that_stalls_across_a_deadline_grants_nothing_until_it_is_aborted() {
+    let primary = Server::start();
+    let replica = primary.replica("");
+    let mut holder = primary.client();
+    holder.call("LOCK.ACQUIRE k 1 MAXHOLD 600000 KEEPALIVE").grant();
+    let mut waiter = primary.wait("k", "b");
+    replica.freeze();
+    primary.ok("SET unacknowledged 1");
+    primary.ok("FAILOVER");
+    drop(holder);
+    primary.client().let_pass(250);
+    assert_eq!(primary.queue("k"), ["b"]);
+    primary.ok("FAILOVER ABORT");
+    waiter.read().grant();
+    replica.thaw();
+    assert_mirrors(&replica, &primary);
+}
+
+#[test]
+fn a_demoted_server_grants_nothing_and_serves_again_once_promoted() {
+    let (server, other) = (Server::with("replica-read-only no"), Server::start());
+    server.hold("k", "a");
+    let mut waiter = server.wait("k", "b");
+    server.ok(format!("REPLICAOF 127.0.0.1 {}", other.port()));
+    assert_turned_away(&waiter.read());
+    assert_mirrors(&server, &other);
+    assert_eq!(server.call("DBSIZE"), 0);
+    server.ok("REPLICAOF NO ONE");
+    let fuse = Fuse::lay(&server, "k");
+    let mut waiter = server.wait("k", "c");
+    fuse.light(&server, &[]);
+    waiter.read().grant();
+}
+
+#[test]
+fn the_grace_outlasts_a_grant_that_the_failover_lost() {
+    let mut old = Server::start();
+    let new = old.replica("lock.failover-grace 500");
+    old.hold("known", "a");
+    new.wait_for_sync(&old);
+    new.ok("CONFIG SET masterauth wrong masteruser nobody");
+    assert_eq!(old.call("CLIENT KILL TYPE replica"), 1);
+    let lost = old.call("LOCK.ACQUIRE lost 500").grant();
+    old.kill();
+    assert_eq!(new.call("EXISTS lost"), 0);
+    new.ok("REPLICAOF NO ONE");
+    assert_eq!(new.call("LOCK.RENEW known a 600000"), 1);
+    // Fences follow the clock in microseconds.
+    assert_in(new.call("LOCK.ACQUIRE lost 1000 WAIT 600000").grant().fence, lost.fence + 500_000..);
+}
+
+#[test]
+fn sentinel_promotes_a_replica_that_has_the_holds_and_the_old_primary_follows() {
+    let mut group = Sentinel::start(1, 1, "");
+    let locks = EveryKind::take(&group.nodes[0]);
+    let mut tied = group.nodes[0].client();
+    tied.call("LOCK.ACQUIRE tied 1 MAXHOLD 600000 KEEPALIVE").grant();
+    assert_eq!(tied.call("WAIT 1 600000"), 1);
+    group.nodes[0].kill();
+    wait_until("Sentinel fails over", || group.primary() == 1);
+    locks.assert_works_on(&group.nodes[1]);
+    group.nodes[1].call("LOCK.ACQUIRE tied 600000 WAIT 600000").grant();
+    group.nodes[0].restart();
+    // Sentinel would do the same, but only after eight seconds.
+    group.nodes[0].call(format!("REPLICAOF 127.0.0.1 {}", group.nodes[1].port()));
+    assert_mirrors(&group.nodes[0], &group.nodes[1]);
+}

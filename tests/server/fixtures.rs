@@ -1,0 +1,85 @@
+//! Files of format 1 still load. tests/fixtures/format-1/README.md says what is in them.
+
+use testkit::{Reply, Server};
+
+use crate::support::{Clock, Locks};
+
+const RDB: &[u8] = include_bytes!("../fixtures/format-1/dump.rdb");
+const AOF: &[u8] = include_bytes!("../fixtures/format-1/appendonly.aof");
+const DUMP: &[u8] = include_bytes!("../fixtures/format-1/rich.dump");
+
+/// Twenty seconds after the first grant, whose fence is `FIRST`.
+const NOW: &str = "2026-01-01 00:00:20";
+const FIRST: i64 = 1_767_225_600_000_000;
+
+/// Valkey's clock creeps by up to a millisecond even while it is stopped.
+fn seconds(ms: &Reply) -> i64 {
+    (ms.int() + 500) / 1000
+}
+
+/// Of each holder: its fence after `FIRST`, its ttl and age, and the rest.
+fn describe(info: &Reply) -> Vec<String> {
+    let line = |holder: &Reply| {
+        let fields = ["owner", "limit", "meta", "entries", "state"].map(|name| holder.field(name));
+        let [ttl, age] = ["ttl", "age"].map(|name| seconds(holder.field(name)));
+        format!("{} {ttl}s {age}s {fields:?}", holder.field("fence").int() - FIRST).replace('"', "")
+    };
+    info.field("holders").items().iter().map(line).collect()
+}
+
+fn assert_rich(server: &Server, clock: &Clock) {
+    // A write, so that the loaded tie is undone by now.
+    assert_eq!(server.call("LOCK.RELEASE rich nobody"), 0);
+    assert_eq!(
+        describe(&server.call("LOCK.INFO rich")),
+        [
+            "1 40s 20s [full, 9, host-1, 2, held]",
+            "4 40s 20s [tightened, 8, , 1, held]",
+            "3 60s 20s [cron, (nil), , 0, minhold]",
+            "5 50s 20s [drained, (nil), , 1, draining]",
+            "8 15s 20s [tied, (nil), , 1, held]",
+            "10000000 20s 10s [dropped, (nil), , 1, held]",
+        ]
+    );
+    let uses = ["RENEW rich full 100010", "RENEW rich full 99990", "RELEASE rich full ENTRY inner"];
+    assert_eq!(uses.map(|command| server.call(format!("LOCK.{command}"))), [0, 1, 1]);
+    assert_eq!(server.call("LOCK.RELEASE rich full ENTRY outer"), 1);
+    assert_eq!((server.holder("rich", "state").text(), seconds(&server.holder("rich", "ttl"))), ("minhold".into(), 10));
+
+    clock.set("2026-01-01 00:01:15");
+    assert_eq!(server.call("LOCK.RELEASE rich nobody"), 0);
+    let log = server.call("LOCK.LOG MATCH rich");
+    let ending = |entry: &Reply| ["owner", "event", "reason"].map(|name| entry.field(name).text()).join(" ");
+    assert_eq!(
+        log.items().iter().map(ending).collect::<Vec<_>>(),
+        ["drained broken deploy", "tightened expired ", "dropped disconnected ", "tied disconnected "]
+    );
+}
+
+fn loads(config: &str, name: &str, content: &[u8]) {
+    let clock = Clock::at(NOW);
+    let server = clock.server().config(config).file(name, content).start();
+    assert_eq!(server.stat("last_fence"), FIRST + 10_000_001);
+    assert_eq!(describe(&server.call("LOCK.INFO plain")), ["0 70s 20s [a, 1, , 1, held]"]);
+    let far = server.client().transaction(&["SELECT 3", "LOCK.INFO far", "DBSIZE"]);
+    assert_eq!((describe(&far[1]), far[2].int()), (vec!["9 40s 20s [b, 1, , 1, draining]".into()], 1));
+    assert_rich(&server, &clock);
+}
+
+#[test]
+fn the_rdb_loads() {
+    loads("", "dump.rdb", RDB);
+}
+
+#[test]
+fn the_aof_loads() {
+    loads("appendonly yes", "appendonly.aof", AOF);
+}
+
+#[test]
+fn the_dump_payload_restores() {
+    let clock = Clock::at(NOW);
+    let server = clock.server().start();
+    assert_eq!(server.client().call_args(&[b"RESTORE", &b"rich"[..], b"0", DUMP]), "OK");
+    assert_rich(&server, &clock);
+}

@@ -1,0 +1,32 @@
+//! The built module in real servers, each test on servers of its own. The rules themselves are tested in the engine.
+//!
+//! Ten minutes (600000) stands for "longer than the test". No test depends on the machine being quick.
+
+mod acl;
+mod awaiting;
+mod bad_input;
+mod clients;
+mod clock;
+mod cluster;
+mod exec;
+mod expiry;
+mod failover;
+mod fixtures;
+mod handover;
+mod holding;
+mod keepalive;
+mod legacy;
+mod loading;
+mod memory;
+mod metadata;
+mod migration;
+mod operators;
+mod persistence;
+mod protocol;
+mod removal;
+mod replication;
+mod restore;
+mod scale;
+mod support;
+mod waiting;
+mod write_gate;

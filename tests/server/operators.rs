@@ -1,0 +1,128 @@
+//! `LOCK.BREAK`, `LOCK.LOG` and `INFO lock`.
+
+use testkit::{Reply, Server, project_root, wait_until};
+
+use crate::support::{Locks, NOBODY, assert_has, assert_in};
+
+#[test]
+fn break_ends_one_hold_serves_the_queue_and_is_logged_on_the_replica_too() {
+    let primary = Server::start();
+    let replica = primary.replica("");
+    let mut client = primary.client();
+    client.ok("SELECT 4");
+    let start = client.time_ms();
+    let stuck = client.call("LOCK.ACQUIRE k 600000 OWNER a LIMIT 2 META host-7 MINHOLD 600000").grant().fence;
+    client.call("LOCK.ACQUIRE k 600000 OWNER b LIMIT 2").grant();
+    let mut waiter = primary.client();
+    waiter.ok("SELECT 4");
+    waiter.block_on("LOCK.ACQUIRE k 600000 LIMIT 2 WAIT 600000");
+    client.let_pass(20);
+    assert_eq!([(); 2].map(|()| client.call(format!("LOCK.BREAK k FENCE {stuck} REASON hung"))), [1, 0]);
+    waiter.read().grant();
+
+    let log = primary.call("LOCK.LOG");
+    let [entry] = log.items() else { panic!("{log:?}") };
+    assert_eq!(
+        ["key", "owner", "meta", "reason", "event"].map(|name| entry.field(name).text()).join(" "),
+        "k a host-7 hung broken"
+    );
+    assert_eq!((entry.field("db").int(), entry.field("fence").int()), (4, stuck));
+    assert_in(entry.field("time").int(), start + 20..=client.time_ms());
+    assert_in(entry.field("held").int(), 20..=client.time_ms() - start);
+    replica.wait_for_sync(&primary);
+    assert_eq!(replica.call("LOCK.LOG"), log);
+}
+
+#[test]
+fn a_replica_logs_each_ending_in_its_own_database() {
+    let primary = Server::start();
+    let replica = primary.replica("");
+    let (acquire, end) = ("LOCK.ACQUIRE k 600000", "LOCK.BREAK k ALL");
+    primary.client().transaction(&[acquire, end, "SELECT 2", acquire, end, "SELECT 3", "SET other 1"]);
+    replica.wait_for_sync(&primary);
+    assert_eq!(
+        replica.call("LOCK.LOG").items().iter().map(|entry| entry.field("db").int()).collect::<Vec<_>>(),
+        [2, 0]
+    );
+}
+
+#[test]
+fn a_drained_hold_works_but_cannot_be_extended_and_is_logged_when_it_ends() {
+    let server = Server::start();
+    let mut holder = server.client();
+    holder.call("LOCK.ACQUIRE k 1 OWNER a MAXHOLD 600000 KEEPALIVE").grant();
+    assert_eq!(server.call("LOCK.BREAK k ALL DRAIN REASON deploy"), 1);
+    assert_eq!(holder.call("LOCK.RENEW k a 1000"), 0);
+    assert_eq!(holder.call("LOCK.ACQUIRE k 1000 OWNER a"), Reply::Nil);
+    assert_eq!(holder.call("LOCK.EXEC k a INCR n"), 1);
+    assert_eq!(server.endings(), NOBODY);
+    drop(holder);
+    wait_until("the hold has ended", || server.endings() == ["broken k a"]);
+    assert_eq!(*server.call("LOCK.LOG").items()[0].field("reason"), "deploy");
+}
+
+#[test]
+fn the_log_tells_each_way_that_a_hold_ended_once() {
+    let server = Server::start();
+    let ways =
+        [("released", "LOCK.RELEASE released a"), ("del", "DEL del"), ("set", "SET set x"), ("old", "RENAME old new")];
+    for (key, way) in ways {
+        server.hold(key, "a");
+        server.call(way);
+    }
+    server.call("LOCK.ACQUIRE quiet 1 OWNER a").grant();
+    wait_until("the key has expired", || server.call("DBSIZE") == 2);
+    server.ok("FLUSHALL");
+    assert_eq!(server.endings(), ["expired quiet a", "deleted old a", "deleted set a", "deleted del a"]);
+}
+
+#[test]
+fn the_log_is_bounded_and_can_be_filtered() {
+    let server = Server::with("lock.log-length 12");
+    server.client().pipeline((0..20).flat_map(|i| [format!("LOCK.ACQUIRE k{i} 600000"), format!("DEL k{i}")]));
+    let keys = |options: &str| {
+        server
+            .call(format!("LOCK.LOG {options}"))
+            .items()
+            .iter()
+            .map(|entry| entry.field("key").text())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!((keys("").len(), keys("COUNT 100").len()), (10, 12));
+    assert_eq!(keys("MATCH k?"), ["k9", "k8"]);
+    server.ok("CONFIG SET lock.log-length 1");
+    assert_eq!(keys(""), ["k19"]);
+}
+
+#[test]
+fn info_counts_what_happened() {
+    let server = Server::start();
+    let mut client = server.client();
+    server.hold("k", "a");
+    assert_eq!(client.call("LOCK.ACQUIRE k 1"), Reply::Nil);
+    assert_eq!(client.call("LOCK.ACQUIRE k 1 WAIT 1"), Reply::Nil);
+    let (mut served, _waiting) = (server.wait("k", "b"), server.wait("k", "c"));
+    client.let_pass(20);
+    assert_eq!([client.call("LOCK.BREAK k ALL"), client.call("LOCK.RELEASE k a")], [1, 0]);
+    let fence = served.read().grant().fence;
+    let _watching = server.blocked("LOCK.AWAIT k 600000");
+    for name in
+        ["handovers", "refusals", "wait_timeouts", "late_releases", "breaks", "waiters", "awaits", "holds_ended"]
+    {
+        assert_eq!(server.stat(name), 1, "{name}");
+    }
+    assert_eq!(["grants", "expiries", "last_fence"].map(|name| server.stat(name)), [2, 0, fence]);
+    for name in ["wait_ms_total", "wait_ms_max", "hold_ms_total", "hold_ms_max"] {
+        assert_in(server.stat(name), 19..600_000);
+    }
+}
+
+#[test]
+fn the_manual_explains_every_field_of_info() {
+    let manual = std::fs::read_to_string(project_root().join("docs/operations.md")).unwrap();
+    let section = Server::start().call("INFO lock").text();
+    assert!(section.starts_with("# lock\r\nlock_"), "{section}");
+    for line in section.lines().skip(1) {
+        assert_has(&manual, &format!("`{}`", line.split_once(':').unwrap().0));
+    }
+}
