@@ -10,6 +10,7 @@ Times are seconds.
 """
 
 import logging
+import sys
 import threading
 import time
 import uuid
@@ -120,6 +121,8 @@ class _Attempt:
 
     def release(self) -> bool | None:
         """Whether every key was still held, or None if the server did not say. Also leaves the queue."""
+        if sys.is_finalizing():
+            return None  # Starting a thread now would hang the exit. The hold is left to lapse.
         counts: list[int] = []
 
         def send() -> None:

@@ -1,11 +1,14 @@
 """The redis-py helper."""
 
 import math
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -216,6 +219,16 @@ def test_a_failed_release_does_not_fail_finished_work(
         server.process.kill()
         server.process.wait()
     assert "cannot release lock 'job'" in caplog.text
+
+
+def test_a_hold_that_is_open_at_exit_does_not_hang_the_process(server: Server) -> None:
+    script = (
+        f"import locks, redis\nblock = locks.Locks(redis.Redis({HOST!r}, {server.port})).hold('job')\nblock.__enter__()"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1] / "python", timeout=PATIENCE_S, check=True
+    )
+    assert server.admin.pttl("job") > 0
 
 
 def test_max_hold_is_signalled_after_the_promised_time(server: Server, locks: Locks) -> None:
