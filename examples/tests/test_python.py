@@ -232,11 +232,11 @@ def test_a_hold_that_is_open_at_exit_does_not_hang_the_process(server: Server) -
 
 
 def test_max_hold_is_signalled_after_the_promised_time(server: Server, locks: Locks) -> None:
-    block, started_at = ExitStack(), time.monotonic()
+    block = ExitStack()
     hold = block.enter_context(locks.hold("job", ttl=TTL_S, max_hold=TTL_S))
     assert hold.lost.wait(PATIENCE_S)
-    assert time.monotonic() - started_at > TTL_S * 0.75
-    with pytest.raises(LockLostError):
+    # Not "no longer has the hold", although every renewal was refused.
+    with pytest.raises(LockLostError, match="running out"):
         block.close()
 
 

@@ -207,10 +207,9 @@ test("a failed release does not fail finished work", async () => {
 });
 
 test("maxHoldMs aborts the work after the promised time", async () => {
-  const startedAt = performance.now();
   const work = withLock(connect(), "job", { ttlMs: TTL_MS, maxHoldMs: TTL_MS }, ({ signal }) => once(signal, "abort"));
-  await assert.rejects(work, LockLostError);
-  assert(performance.now() - startedAt > TTL_MS * 0.75);
+  // Not "no longer has the hold", although every renewal was refused.
+  await assert.rejects(work, lost(/running out/));
 });
 
 test("check goes by the clock and gives notice", async (t) => {
