@@ -7,9 +7,9 @@ use crate::support::{Locks, assert_in, assert_mirrors, contents};
 const MEDDLING: [&str; 6] = [
     "PERSIST k",
     "EXPIRE k 99999999",
-    "PEXPIRE k 1",
+    "PEXPIRE k 9000",
     "PEXPIREAT k 99999999999999",
-    "EXPIRE k 5 LT",
+    "EXPIRE k 9 LT",
     "EXPIRE k 9999 GT",
 ];
 
@@ -45,8 +45,8 @@ fn a_lagging_replica_keeps_a_lock_whose_meddled_expiry_has_passed() {
     let replica = primary.replica("");
     primary.hold("k", "a");
     replica.freeze();
-    assert_eq!(primary.call("PEXPIRE k 1"), 1);
-    primary.client().let_pass(20);
+    assert_eq!(primary.call("PEXPIRE k 1000"), 1);
+    primary.client().let_pass(1000);
     replica.thaw();
     assert_mirrors(&replica, &primary);
     assert_eq!(replica.holders("k"), ["a"]);

@@ -118,7 +118,8 @@ fn the_servers_idle_timeout_ends_the_hold() {
 #[test]
 fn a_restart_leaves_one_ttl_from_the_restart() {
     let clock = Server::start();
-    let saves: [(&str, fn(&Server)); 4] = [
+    type Save = fn(&Server);
+    let saves: [(&str, Save); 4] = [
         ("", |server| server.ok("SAVE")),
         ("appendonly yes", |_| ()),
         ("appendonly yes", rewrite_aof),

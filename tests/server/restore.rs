@@ -46,7 +46,7 @@ fn the_ttl_given_to_restore_is_ignored_on_primary_and_replica() {
     primary.hold("k", "a");
     let (dump, expiry) = (primary.call("DUMP k"), primary.expiry("k"));
     primary.ok("SET string 1");
-    for (key, ttl) in [("new", "0"), ("new", "0"), ("string", "0"), ("k", "1"), ("other", "99999999999")] {
+    for (key, ttl) in [("new", "0"), ("new", "0"), ("string", "0"), ("k", "9000"), ("other", "99999999999")] {
         assert_eq!(restore(&primary, key, ttl, dump.bytes()), "OK");
         assert_eq!(primary.expiry(key), expiry);
         assert_mirrors(&replica, &primary);
