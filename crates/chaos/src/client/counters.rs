@@ -36,7 +36,7 @@ impl Client<'_> {
     }
 
     /// With `then_release` the write ends the hold, and the caller must do no more with it.
-    pub(super) fn increment_in_redis(&mut self, hold: &mut Hold, then_release: bool) -> Option<()> {
+    pub fn increment_in_redis(&mut self, hold: &mut Hold, then_release: bool) -> Option<()> {
         let exec = format!("LOCK.EXEC {} {}", hold.request.key(), hold.request.owner);
         let counter = keys::counter(hold.request.key());
         let read = self.ask_about(hold, &format!("{exec} GET {counter}"), 0)?;
@@ -49,6 +49,10 @@ impl Client<'_> {
         let write = self.ask_about(hold, &format!("{exec}{release} SET {counter} {}", value + 1), 0)?;
         if write.reply != "OK" {
             self.expect_refusal(&hold.request, &write, false);
+            // A resend may have been beaten by its own first sending.
+            if !(then_release && write.resent) {
+                self.record_lapse(hold, &write);
+            }
             return None;
         }
         self.link.confirm(&write).then_some(())?;

@@ -106,11 +106,12 @@ impl Client<'_> {
         self.check(hold)
     }
 
-    pub(super) fn break_own(&mut self, mut hold: Hold) {
+    pub fn break_own(&mut self, mut hold: Hold) {
         self.end_claim(&mut hold, now_us());
         let key = hold.request.key();
         match self.link.call(key, &format!("LOCK.BREAK {key} FENCE {}", hold.fence)) {
             Some(answer) if answer.reply == 1 => self.saw(Seen::Break),
+            Some(answer) if answer.reply == 0 && !answer.resent => self.record_lapse(&hold, &answer),
             Some(answer) => self.expect_refusal(&hold.request, &answer, false),
             None => {}
         }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use chaos::check::Check;
-use chaos::client::{Request, World};
+use chaos::client::{Client, Hold, Request, World};
 use chaos::config::{Cure, Topology};
 use chaos::history::now_us;
 use chaos::keys;
@@ -89,6 +89,36 @@ fn a_hold_that_is_taken_back() {
     assert_eq!(server.client().call("DEL job"), 1);
     assert_eq!(holder.renew(&mut hold), None);
     assert_eq!(broken(&world), [Check::Lease, Check::KeepAlive]);
+}
+
+#[test]
+fn a_hold_that_is_gone_when_its_holder_ends_it() {
+    let (world, server) = (world(), Server::start());
+    let mut holder = client(&world, &server);
+    let endings: [fn(&mut Client, Hold); 2] = [|c, hold| c.release(hold, false), |c, hold| c.break_own(hold)];
+    for end in endings {
+        let hold = holder.acquire(Request::mutex("job", "o", 300_000)).expect("a free lock");
+        assert_eq!(server.client().call("DEL job"), 1);
+        end(&mut holder, hold);
+        assert_eq!(broken(&world), [Check::Lease]);
+    }
+}
+
+#[test]
+fn a_hold_that_is_gone_at_its_guarded_write() {
+    let (world, server) = (world(), Server::start());
+    let (mut holder, mut admin) = (client(&world, &server), server.client());
+    let mut hold = holder.acquire(Request::mutex("job", "o", 300_000)).expect("a free lock");
+    thread::scope(|scope| {
+        // A client records each reply before it goes on, so holding the history stops it between read and write.
+        let history = world.recorder.lock();
+        let increment = scope.spawn(|| holder.increment_in_redis(&mut hold, true));
+        wait_until("the counter is read", || admin.call("INFO commandstats").text().contains("cmdstat_get:"));
+        assert_eq!(admin.call("DEL job"), 1);
+        drop(history);
+        assert_eq!(increment.join().expect("no panic"), None);
+    });
+    assert_eq!(broken(&world), [Check::Lease]);
 }
 
 #[test]
