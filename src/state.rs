@@ -33,13 +33,14 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
 static NOTICES: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
 static HAS_NOTICES: AtomicBool = AtomicBool::new(false);
 
-#[inline]
+#[inline(always)]
 pub fn now() -> Now {
-    Now { wall: host::wall_micros(), steady: host::monotonic_micros() }
+    // In this order: a stall between the two must not count as time waited before a lease that began earlier.
+    Now { steady: host::monotonic_micros(), wall: host::wall_micros() }
 }
 
 /// `None` if the engine is in use further up the stack.
-#[inline]
+#[inline(always)]
 fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
     let mut state = match STATE.try_lock() {
         Ok(state) => state,

@@ -1,6 +1,9 @@
 //! A server whose wall clock steps.
 
-use testkit::{Reply, Server, wait_until};
+use std::fs;
+use std::process::Command;
+
+use testkit::{Reply, Server, project_root, wait_until};
 
 use crate::support::{Clock, Locks, assert_in, rewrite_aof};
 
@@ -99,4 +102,21 @@ fn a_key_is_not_collected_in_the_last_millisecond_of_its_lease() {
     clock.set("2026-01-01 00:00:01.005");
     wait_until("the lock is collected", || server.call("DBSIZE") == 0);
     assert_eq!(server.endings(), ["expired k a"]);
+}
+
+#[test]
+fn a_stall_between_the_two_clocks_does_not_lengthen_valid() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, shim) = (project_root().join("tests/server/support/stall.c"), folder.path().join("stall.so"));
+    assert!(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&shim, &source]).status().unwrap().success());
+    let server = Server::builder().env("LD_PRELOAD", shim.to_str().unwrap()).config("hz 1").start();
+    server.hold("k", "a");
+    let (mut holder, mut waiter) = (server.client(), server.client());
+    let sent = waiter.time_ms();
+    waiter.block_on("LOCK.ACQUIRE k 600000 WAIT 600000");
+    fs::write(server.dir().join("stall"), "").unwrap();
+    assert_eq!(holder.call("LOCK.RELEASE k a"), 1);
+    let valid = waiter.read().grant().valid;
+    fs::remove_file(server.dir().join("stall")).unwrap();
+    assert_in(sent + valid - server.expiry("k"), ..=0);
 }
