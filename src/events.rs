@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use lock_engine::{ClientId, Key, Notice};
 
 use crate::host::{Context, Flags, Listener, Name, ServerEvent, Str};
-use crate::state;
 use crate::stored::{self, LeaseLock};
+use crate::{lock_names, state};
 
 /// The database that the running `MOVE` was sent in.
 static MOVED_FROM: AtomicU32 = AtomicU32::new(0);
@@ -34,7 +34,7 @@ impl Listener for Events {
     fn key_event(ctx: &Context, event: &CStr, name: Str<'_>) {
         let key = || Key::new(ctx.db(), name.bytes());
         match event.to_bytes() {
-            b"expire" | b"persist" => drop(repair_expiry(ctx, name)),
+            b"expire" | b"persist" if lock_names::may_include(name.bytes()) => drop(repair_expiry(ctx, name)),
             b"loaded" if stored::take_just_loaded() => drop(repair_expiry(ctx, Name::copy(name.bytes()).as_str())),
             b"restore" if stored::take_just_loaded() => adopt(ctx, name),
             b"rename_to" | b"move_to" => adopt(ctx, name),
@@ -43,7 +43,7 @@ impl Listener for Events {
             _ => {}
         }
         // A string that somebody waits for with `LEGACY` has no `unlink` of ours.
-        if state::has_waiters() {
+        if state::has_legacy_waiters() {
             state::notice(Notice::Touched(key()));
         }
         // Valkey 9.1.0 runs this callback on the caller's own connection, and would leave that in the new database.
@@ -76,6 +76,7 @@ fn adopt(ctx: &Context, name: Str<'_>) {
     let key = repair_expiry(ctx, name);
     // Not the context's database: for a `MOVE` in a transaction, Valkey 9.1 gives the one that the key has left.
     if let Some((db, lock)) = key.db().zip(key.value()) {
+        lock_names::add(name.bytes());
         state::notice(Notice::arrived(Key::new(db, name.bytes()), lock));
     }
 }

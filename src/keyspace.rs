@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
-use lock_engine::{Bytes, Content, Event, Gate, Key, Lock, Server, Slot};
+use lock_engine::{Bytes, Content, Event, Gate, Key, Lock, Server, Slot, encoding};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::host::{self, Context, DataType, Flags, KeyKind, Name, Str};
+use crate::lock_names;
 use crate::stored::{self, LeaseLock};
 
 /// A write that does nothing: Redis refuses it whenever it would refuse a client's write to that key.
@@ -18,6 +19,9 @@ static NO_LOCK: Lock = Lock::EMPTY;
 pub struct Keyspace<'a> {
     ctx: &'a Context,
     pub flags: Flags,
+    /// Set for `LOCK.RELEASE`. If it removes a lock's one place, the request says all that its outcome would, and
+    /// passing it on as it came costs Redis a tenth of building another command.
+    pub may_forward_release: bool,
     db: Cell<u32>,
     /// The command's first argument, which saves making a string for the usual key.
     first_arg: Option<(Str<'a>, &'a [u8])>,
@@ -28,7 +32,8 @@ pub struct Keyspace<'a> {
 impl<'a> Keyspace<'a> {
     #[inline]
     pub fn new(ctx: &'a Context, first_arg: Option<(Str<'a>, &'a [u8])>) -> Self {
-        Self { ctx, flags: ctx.flags(), db: Cell::new(ctx.db()), first_arg, all_gates_open: Cell::new(false) }
+        let (flags, db) = (ctx.flags(), Cell::new(ctx.db()));
+        Self { ctx, flags, may_forward_release: false, db, first_arg, all_gates_open: Cell::new(false) }
     }
 
     pub fn db(&self) -> u32 {
@@ -36,7 +41,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Also selects the key's database. Only a timer ever leaves the one that it began in.
-    #[inline]
+    #[inline(always)]
     fn name(&self, key: &Key) -> Name<'a> {
         if self.db.replace(key.db) != key.db {
             self.ctx.select(key.db);
@@ -47,17 +52,18 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, key: &Key, write: bool) -> KeySlot<'a> {
         let name = self.name(key);
-        KeySlot { ctx: self.ctx, key: Some(self.ctx.open(name.as_str(), write)), name, new_lock: None }
+        let key = Some(self.ctx.open(name.as_str(), write));
+        KeySlot { ctx: self.ctx, key, name, new_lock: None, may_forward_release: self.may_forward_release }
     }
 }
 
 impl<'a> Server for Keyspace<'a> {
     type Slot = KeySlot<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn open(&self, key: &Key) -> KeySlot<'a> {
         self.slot(key, true)
     }
@@ -102,10 +108,11 @@ pub struct KeySlot<'a> {
     name: Name<'a>,
     /// Stays out of the keyspace until it can be given its expiry.
     new_lock: Option<Box<Lock>>,
+    may_forward_release: bool,
 }
 
 impl Slot for KeySlot<'_> {
-    #[inline]
+    #[inline(always)]
     fn content(&self) -> Content {
         self.key.as_ref().map_or(Content::Nothing, |key| match key.kind() {
             KeyKind::Empty => Content::Nothing,
@@ -115,30 +122,35 @@ impl Slot for KeySlot<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> &Lock {
         self.key.as_ref().and_then(host::Key::value).or(self.new_lock.as_deref()).unwrap_or(&NO_LOCK)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock_mut(&mut self) -> &mut Lock {
         self.key.as_mut().and_then(host::Key::value_mut).unwrap_or_else(|| self.new_lock.get_or_insert_default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, batch: &[u8]) {
         let expiry_ms = stored::key_expiry_ms(self.lock());
-        let Some(mut key) = self.key.take().filter(|_| !batch.is_empty()) else { return };
+        let (Some(mut key), false) = (self.key.take(), batch.is_empty()) else { return };
         if let Some(expiry_ms) = expiry_ms {
             if let Some(lock) = self.new_lock.take() {
+                lock_names::add(self.name.as_str().bytes());
                 key.set_value(lock);
             }
             key.set_expiry_ms(expiry_ms);
         } else if key.kind() == KeyKind::Ours {
             key.delete();
         }
-        self.ctx.replicate(LeaseLock::REBUILD_COMMAND, self.name.as_str(), batch);
-        self.ctx.signal_modified(self.name.as_str());
+        if expiry_ms.is_none() && self.may_forward_release && encoding::is_one_release(batch) {
+            self.ctx.replicate_request();
+        } else {
+            self.ctx.replicate(LeaseLock::REBUILD_COMMAND, self.name.as_str(), batch);
+        }
+        key.close_modified();
     }
 
     fn expire_string(&mut self, expiry_ms: u64) {
@@ -149,7 +161,7 @@ impl Slot for KeySlot<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn announce(&self, event: Event) {
         let name = match event {
             Event::Acquire => c"lock.acquire",

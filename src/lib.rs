@@ -7,6 +7,7 @@ mod commands;
 mod events;
 mod host;
 mod keyspace;
+mod lock_names;
 mod replies;
 mod settings;
 mod state;

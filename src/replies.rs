@@ -1,6 +1,6 @@
 //! From a typed reply to the wire.
 
-use lock_engine::{Answer, ClientId, HolderInfo, Info, LogEntry, Reply, WaiterInfo};
+use lock_engine::{Answer, ClientId, Error, HolderInfo, Info, LogEntry, Reply, WaiterInfo};
 
 use crate::host::{self, Context};
 
@@ -12,7 +12,7 @@ enum Field<'a> {
 
 use Field::{Maybe, Number, Text};
 
-#[inline]
+#[inline(always)]
 pub fn send(ctx: &Context, answer: &Answer) {
     match answer {
         Ok(Reply::Nil) => ctx.reply_nil(),
@@ -26,8 +26,13 @@ pub fn send(ctx: &Context, answer: &Answer) {
         Ok(Reply::Info(lock)) => info(ctx, lock),
         Ok(Reply::Log(entries)) => list(ctx, entries, log_entry),
         Ok(Reply::Blocked) => {}
-        Err(error) => ctx.reply_error(&error.to_string()),
+        Err(error) => send_error(ctx, error),
     }
+}
+
+#[cold]
+pub fn send_error(ctx: &Context, error: &Error) {
+    ctx.reply_error(&error.to_string());
 }
 
 fn info(ctx: &Context, info: &Info) {

@@ -60,17 +60,20 @@ pub fn with_engine<R>(work: impl FnOnce(&mut Engine, Now) -> R) -> Option<R> {
 }
 
 /// Runs a client's request, and blocks the client if that is the answer.
-#[inline]
+#[inline(always)]
 pub fn execute(ctx: &Context, keyspace: &Keyspace<'_>, request: &Request) -> Answer {
     let client = ClientId::new(ctx.client_id()).unwrap_or(ClientId::MAX);
     let caller = Caller { client, may_block: keyspace.flags.may_block(), in_script: keyspace.flags.in_script() };
-    let answer = with_state(|state, now| {
-        let answer = Step::new(&mut state.engine, keyspace, now).execute(caller, request);
-        if matches!(answer, Ok(Reply::Blocked)) {
-            state.blocked.insert(client, ctx.block());
-        }
-        answer
-    });
+    let answer = with_state(
+        #[inline(always)]
+        |state, now| {
+            let answer = Step::new(&mut state.engine, keyspace, now).execute(caller, request);
+            if matches!(answer, Ok(Reply::Blocked)) {
+                state.blocked.insert(client, ctx.block());
+            }
+            answer
+        },
+    );
     answer.unwrap_or(Err(Error::Reentered))
 }
 
@@ -80,17 +83,24 @@ pub fn notice(notice: Notice) {
     with_state(|_, _| ());
 }
 
-/// Whether anybody is blocked. It spares other people's commands the cost of a notice.
-pub fn has_waiters() -> bool {
-    STATE.try_lock().map_or(true, |state| !state.blocked.is_empty())
+/// It spares other people's commands the cost of a notice.
+#[inline]
+pub fn has_legacy_waiters() -> bool {
+    STATE.try_lock().map_or(true, |state| state.engine.has_legacy_waiters())
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     fn follow_up(&mut self, now: Now) {
         if HAS_NOTICES.load(Relaxed) {
             self.take_in_notices(now);
         }
+        if !self.engine.is_idle() {
+            self.wake_and_arm(now);
+        }
+    }
+
+    fn wake_and_arm(&mut self, now: Now) {
         while let Some((client, answer)) = self.engine.next_answer() {
             if let Some(blocked) = self.blocked.remove(&client) {
                 blocked.answer(answer);

@@ -9,7 +9,7 @@ use lock_engine::parse::quoted;
 use lock_engine::{Key, Lock, Notice};
 
 use crate::host::{self, DataType, Flags, Loader, Saver};
-use crate::{settings, state};
+use crate::{lock_names, settings, state};
 
 static JUST_LOADED: AtomicBool = AtomicBool::new(false);
 
@@ -19,7 +19,7 @@ pub fn take_just_loaded() -> bool {
 }
 
 /// The expiry that keeps the key until the lock's last place has ended, which may be in the middle of a millisecond.
-#[inline]
+#[inline(always)]
 pub fn key_expiry_ms(lock: &Lock) -> Option<u64> {
     Some(lock.expiry_ms()? + u64::from(host::expires_keys_early()))
 }
@@ -94,6 +94,7 @@ fn admit(loader: &Loader, lock: Lock) -> Result<Lock, Malformed> {
     if flags.is_loading() {
         // Here rather than in the `loaded` event, which cannot open the new keys during a diskless load.
         if let Some((db, name)) = loader.key() {
+            lock_names::add(name);
             state::notice(Notice::arrived(Key::new(db, name), &lock));
         }
     } else if flags.is_primary() {

@@ -1,42 +1,62 @@
 //! The handlers. Each parses, calls the engine and replies; `table` says which command has which.
 
+mod replay;
 mod table;
 
-use lock_engine::parse::{Args, Exec, Parser, quoted};
-use lock_engine::{Key, Step};
+use lock_engine::parse::{self, Args, Exec, Parser, quoted};
+use lock_engine::{Error, Request};
 use smallvec::SmallVec;
 
-use crate::host::{self, Argv, Context};
+use crate::host::{Argv, Context};
 use crate::keyspace::Keyspace;
 use crate::{replies, settings, state};
-
-/// The id that Redis gives to the client that replays the AOF.
-const AOF_CLIENT: u64 = u64::MAX;
+use replay::{apply, is_replayed, replay};
 
 pub fn register(ctx: &Context) -> Result<(), &'static str> {
     ctx.add_commands(&table::COMMANDS, c"lock")
 }
 
 /// The arguments after the command's name.
-#[inline]
-fn words<'a>(argv: Argv<'a>) -> SmallVec<[&'a [u8]; 8]> {
-    argv[1..].iter().map(|arg| arg.bytes()).collect()
-}
+type Words<'a> = SmallVec<[&'a [u8]; 12]>;
 
-#[inline]
-fn prepare<'a>(ctx: &'a Context, argv: Argv<'a>, words: &'a [&'a [u8]]) -> (Keyspace<'a>, Args<'a>) {
+#[inline(always)]
+fn prepare<'a, 'w>(ctx: &'a Context, argv: Argv<'a>, words: &'w mut Words<'a>) -> (Keyspace<'a>, Args<'w>) {
+    argv[1..].iter().for_each(|arg| words.push(arg.bytes()));
     let keyspace = Keyspace::new(ctx, argv.get(1).copied().zip(words.first().copied()));
     let args = Args::new(words, keyspace.db(), settings::current().max_ttl_ms);
     (keyspace, args)
 }
 
-fn run(ctx: &Context, argv: Argv<'_>, parse: Parser) {
-    let words = words(argv);
-    let (keyspace, args) = prepare(ctx, argv, &words);
-    match &parse(args) {
-        Ok(request) => replies::send(ctx, &state::execute(ctx, &keyspace, request)),
-        Err(error) => replies::send(ctx, &Err(error.clone())),
+fn words(argv: Argv<'_>) -> Words<'_> {
+    argv[1..].iter().map(|arg| arg.bytes()).collect()
+}
+
+/// Inlined down to the engine's rule, so that each handler has only its own request's code, and no copy of the request.
+#[inline(always)]
+fn answer(ctx: &Context, keyspace: &Keyspace<'_>, request: &Result<Request, Error>) {
+    match request {
+        Ok(request) => replies::send(ctx, &state::execute(ctx, keyspace, request)),
+        Err(error) => replies::send_error(ctx, error),
     }
+}
+
+#[inline(always)]
+fn run(ctx: &Context, argv: Argv<'_>, parse: Parser) {
+    let mut words = Words::new();
+    let (keyspace, args) = prepare(ctx, argv, &mut words);
+    answer(ctx, &keyspace, &parse(args));
+}
+
+/// `LOCK.RELEASE`, which may also come from the primary: see [`Keyspace::may_forward_release`].
+#[inline(always)]
+fn release(ctx: &Context, argv: Argv<'_>) {
+    let mut words = Words::new();
+    let (mut keyspace, args) = prepare(ctx, argv, &mut words);
+    if is_replayed(ctx, &keyspace) {
+        return replay(ctx, argv, |step, key, owner, news| step.replay_last_release(key, &owner.into(), news));
+    }
+    keyspace.may_forward_release = true;
+    answer(ctx, &keyspace, &parse::release::<false>(args));
 }
 
 /// For commands that begin `numkeys key [key ...]`.
@@ -51,20 +71,20 @@ fn run_counted(ctx: &Context, argv: Argv<'_>, parse: Parser) {
 
 /// `LOCK.EXEC`. The command runs while the engine is free, since it may well touch a lock's key.
 fn exec(ctx: &Context, argv: Argv<'_>) {
-    let words = words(argv);
-    let command = Exec::command_start(&words).map(|start| &argv[1 + start..]);
+    let command = Exec::command_start(&words(argv)).map(|start| &argv[1 + start..]);
     if ctx.wants_keys() {
         ctx.declare_written_key(1);
         return command.iter().for_each(|command| ctx.declare_keys_of(command, argv.len() - command.len()));
     }
-    let (keyspace, args) = prepare(ctx, argv, &words);
+    let mut words = Words::new();
+    let (keyspace, args) = prepare(ctx, argv, &mut words);
     let guarded = Exec::parse(args).and_then(|exec| {
         state::execute(ctx, &keyspace, &exec.guard())?;
         Ok((exec, command?))
     });
     let (exec, command) = match guarded {
         Ok(guarded) => guarded,
-        Err(error) => return replies::send(ctx, &Err(error)),
+        Err(error) => return replies::send_error(ctx, &error),
     };
     let Some(reply) = ctx.call_for_client(command) else {
         return ctx.reply_error(&format!("ERR unknown command {}", quoted(command[0].bytes())));
@@ -77,25 +97,5 @@ fn exec(ctx: &Context, argv: Argv<'_>) {
     if let Some(release) = exec.release().filter(|_| reply.error().is_none()) {
         // It fails only if the command has replaced the lock with another type, and then the hold is over anyway.
         drop(state::execute(ctx, &keyspace, &release));
-    }
-}
-
-/// `LOCK._APPLY key batch`.
-fn apply(ctx: &Context, argv: Argv<'_>) {
-    let words = words(argv);
-    let (keyspace, _) = prepare(ctx, argv, &words);
-    if !keyspace.flags.is_replicated() && ctx.client_id() != AOF_CLIENT {
-        return ctx.reply_error("ERR LOCK._APPLY is for replication and the AOF only");
-    }
-    let (key, news) = (Key::new(keyspace.db(), words[0]), !keyspace.flags.is_loading());
-    let outcome = state::with_engine(|engine, now| Step::new(engine, &keyspace, now).replay(&key, words[1], news));
-    match outcome {
-        Some(Ok(())) => ctx.reply_number(1),
-        Some(Err(error)) => {
-            let text = format!("ERR cannot apply a change to the lock {}: {error}", quoted(&key.name));
-            host::log(&text);
-            ctx.reply_error(&text);
-        }
-        None => replies::send(ctx, &Err(lock_engine::Error::Reentered)),
     }
 }

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 
 use lock_engine::parse;
 
-use super::{apply, exec, run, run_counted};
+use super::{apply, exec, release, run, run_counted};
 use crate::host::ArgKind::{Key, Number, OneOf, Pattern, Text, Token};
 use crate::host::{Arg, ArgKind, Command, DataType, KeySpec, handler};
 use crate::keyspace::GATE_COMMAND;
@@ -110,7 +110,7 @@ pub const COMMANDS: [Command; 15] = [
     },
     Command {
         name: c"lock.release",
-        handler: handler!(|ctx, argv| run(ctx, argv, parse::release::<false>)),
+        handler: handler!(release),
         arity: -3,
         summary: c"Ends a hold or one of its entries, and hands the lock to the next waiter.",
         args: &[KEY, OWNER, ENTRY],

@@ -7,6 +7,13 @@ use redis_module::raw::{self, RedisModuleCtx};
 
 use super::Str;
 
+/// Valkey refuses atomic slot migration while any module lacks this option. Redis ignores it.
+const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+
+const OPTIONS: u32 = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+    | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
+    | HANDLE_ATOMIC_SLOT_MIGRATION;
+
 /// Callbacks only ever lend one out, so it cannot outlive their call.
 pub struct Context {
     pub(super) raw: *mut RedisModuleCtx,
@@ -101,6 +108,21 @@ impl Context {
                 argument.len()
             ))
         };
+    }
+
+    /// Sends the running command itself.
+    #[inline]
+    pub fn replicate_request(&self) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.raw)) };
+    }
+
+    /// Whether closing a key that was open to write counts as modifying it.
+    #[inline]
+    pub(super) fn set_options(&self, signal_on_close: bool) {
+        let options = OPTIONS | if signal_on_close { 0 } else { raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED };
+        // SAFETY: the context is live. Each call replaces all the options.
+        unsafe { api!(RedisModule_SetModuleOptions(self.raw, options as c_int)) };
     }
 
     /// For `WATCH` and client-side caching.

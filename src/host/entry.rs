@@ -12,14 +12,6 @@ use super::{Context, ERR, OK, guarded, log, server, timer};
 #[global_allocator]
 static ALLOCATOR: RedisAlloc = RedisAlloc;
 
-/// Valkey refuses atomic slot migration while any module lacks this option. Redis ignores it.
-const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
-
-const OPTIONS: u32 = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-    | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
-    | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
-    | HANDLE_ATOMIC_SLOT_MIGRATION;
-
 /// Defines the symbol that Redis looks for.
 macro_rules! export_module {
     ($name:expr, $load:path) => {
@@ -64,8 +56,7 @@ pub unsafe fn on_load(
             return Err("it takes no arguments; give settings as lock.* lines in redis.conf, or by MODULE LOADEX");
         }
         panic::set_hook(Box::new(|panic| log(&format!("internal error: {panic}"))));
-        // SAFETY: the context is live. A second call would overwrite the first, so this is the only one.
-        unsafe { api!(RedisModule_SetModuleOptions(ctx.raw, OPTIONS as c_int)) };
+        ctx.set_options(false);
         timer::prepare(&ctx);
         load(&ctx)
     });

@@ -1,7 +1,6 @@
 //! An open key.
 
 use std::ffi::c_int;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use redis_module::raw::{self, RedisModuleKey};
@@ -25,12 +24,12 @@ pub struct Key<'a, T: DataType> {
     raw: *mut RedisModuleKey,
     value: Option<NonNull<T::Value>>,
     kind: KeyKind,
-    context: PhantomData<&'a Context>,
+    ctx: &'a Context,
 }
 
 impl Context {
     /// Opening may expire the key, which calls back into the module.
-    #[inline]
+    #[inline(always)]
     pub fn open<T: DataType>(&self, name: Str<'_>, write: bool) -> Key<'_, T> {
         let mode = raw::REDISMODULE_READ | QUIET | if write { raw::REDISMODULE_WRITE } else { 0 };
         // SAFETY: the context is live, and the handle keeps its own reference to the name. The value is a `T::Value`
@@ -48,7 +47,7 @@ impl Context {
                 _ => (raw, KeyKind::Other, None),
             }
         };
-        Key { raw, value, kind, context: PhantomData }
+        Key { raw, value, kind, ctx: self }
     }
 }
 
@@ -74,7 +73,7 @@ impl<T: DataType> Key<'_, T> {
     }
 
     /// Replaces whatever the key holds, and clears its expiry.
-    #[inline]
+    #[inline(always)]
     pub fn set_value(&mut self, value: Box<T::Value>) {
         assert!(!self.raw.is_null(), "the key is open to write");
         let value = Box::into_raw(value);
@@ -83,7 +82,7 @@ impl<T: DataType> Key<'_, T> {
         (self.kind, self.value) = (KeyKind::Ours, NonNull::new(value));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn delete(&mut self) {
         if self.kind != KeyKind::Empty {
             (self.kind, self.value) = (KeyKind::Empty, None);
@@ -95,6 +94,15 @@ impl<T: DataType> Key<'_, T> {
     pub fn expiry_ms(&self) -> Option<u64> {
         // SAFETY: the key exists, so the handle is not null.
         (self.kind != KeyKind::Empty).then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw)) })?.try_into().ok()
+    }
+
+    /// Tells `WATCH` and client-side caches. Doing that through the open handle saves looking the key up again.
+    #[inline(always)]
+    pub fn close_modified(self) {
+        let ctx = self.ctx;
+        ctx.set_options(true);
+        drop(self);
+        ctx.set_options(false);
     }
 
     /// Neither replicates nor fires an event.

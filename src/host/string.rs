@@ -20,7 +20,7 @@ impl<'a> Str<'a> {
         Self { raw: raw.cast_mut(), lent: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> &'a [u8] {
         let mut length = 0;
         // SAFETY: the string is alive for 'a, and Redis returns its buffer and that buffer's length.

@@ -28,6 +28,26 @@ fn the_expiry_is_back_before_the_next_command_on_primary_replica_and_in_the_aof(
     assert_eq!(contents(&primary), before);
 }
 
+/// The module opens only keys that are named like a lock that it has met.
+#[test]
+fn the_expiry_is_put_back_however_the_lock_came_by_its_name() {
+    let mut primary = Server::start();
+    primary.hold("k", "a");
+    primary.hold("loaded", "a");
+    let (dump, expiry) = (primary.call("DUMP k"), primary.expiry("k"));
+    primary.ok("SAVE");
+    primary.restart();
+    let replica = primary.replica("repl-diskless-load swapdb");
+    assert_eq!(primary.client().call_args(&[b"RESTORE", &b"restored-here"[..], b"0", dump.bytes()]), "OK");
+    primary.ok("RENAME k another-name");
+    primary.hold("made-later", "a");
+    for key in ["restored-here", "another-name", "loaded", "made-later"] {
+        assert_eq!(primary.call(format!("PERSIST {key}")), 1);
+        assert!(primary.expiry(key) >= expiry, "{key}");
+    }
+    assert_mirrors(&replica, &primary);
+}
+
 #[test]
 fn a_script_cannot_move_the_expiry() {
     let server = Server::start();

@@ -6,6 +6,7 @@ use crate::support::{Clock, Locks};
 
 const RDB: &[u8] = include_bytes!("../fixtures/format-1/dump.rdb");
 const AOF: &[u8] = include_bytes!("../fixtures/format-1/appendonly.aof");
+const LAST_RELEASE: &[u8] = include_bytes!("../fixtures/format-1/last-release.aof");
 const DUMP: &[u8] = include_bytes!("../fixtures/format-1/rich.dump");
 
 /// Twenty seconds after the first grant, whose fence is `FIRST`.
@@ -74,6 +75,13 @@ fn the_rdb_loads() {
 #[test]
 fn the_aof_loads() {
     loads("appendonly yes", "appendonly.aof", AOF);
+}
+
+#[test]
+fn a_release_that_was_stored_as_it_came_loads() {
+    let (clock, aof) = (Clock::at(NOW), [AOF, LAST_RELEASE].concat());
+    let server = clock.server().config("appendonly yes").file("appendonly.aof", aof).start();
+    assert_eq!(server.call("KEYS *").items(), ["rich"]);
 }
 
 #[test]

@@ -109,9 +109,13 @@ fn keyspace_events_announce_each_change_in_order() {
 fn watch_sees_a_change_but_not_a_refusal() {
     let server = Server::start();
     server.hold("k", "a");
-    for (command, changes) in
-        [("LOCK.ACQUIRE k 1 WAIT 150", false), ("LOCK.RELEASE k b", false), ("LOCK.RELEASE k a", true)]
-    {
+    for (command, changes) in [
+        ("LOCK.RENEW k a 600000", true),
+        ("LOCK.ACQUIRE k 1 WAIT 150", false),
+        ("LOCK.RELEASE k b", false),
+        ("LOCK.RELEASE k a", true),
+        ("LOCK.ACQUIRE k 1", true),
+    ] {
         let mut client = server.client();
         client.ok("WATCH k");
         server.call(command);

@@ -29,6 +29,38 @@ fn every_kind_of_lock_arrives_by_each_kind_of_full_sync() {
     }
 }
 
+/// Only a release that removes the lock's one place travels as it was sent.
+#[test]
+fn every_way_to_release_reaches_the_replica_and_the_aof() {
+    let mut primary = Server::with("appendonly yes");
+    let replica = primary.replica("");
+    let mut client = primary.client();
+    for (terms, release, left) in [
+        ("", "LOCK.RELEASE k a", 0),
+        ("ENTRY e MINHOLD 1", "lock.release k a entry e", 0),
+        ("", "LOCK.MRELEASE 1 k a", 0),
+        ("", "LOCK.EXEC k a RELEASE INCR count", 0),
+        ("", "EVAL redis.call('LOCK.RELEASE','k','a') 0", 0),
+        ("MINHOLD 600000", "LOCK.RELEASE k a", 1),
+    ] {
+        client.call(format!("LOCK.ACQUIRE k 600000 OWNER a {terms}")).grant();
+        client.let_pass(2);
+        client.call(release);
+        assert_eq!(client.call("EXISTS k"), left, "{release}");
+        assert_mirrors(&replica, &primary);
+    }
+    primary.hold("j", "a");
+    let mut waiter = primary.wait("j", "b");
+    assert_eq!(primary.call("LOCK.RELEASE j a"), 1);
+    waiter.read().grant();
+    assert_mirrors(&replica, &primary);
+    assert!(replica.client().info("cmdstat_lock.release").unwrap().starts_with("calls=3,"));
+    assert_eq!((replica.endings(), replica.call("LOCK.RELEASE j b").code()), (vec![], "READONLY"));
+    let before = contents(&primary);
+    primary.restart();
+    assert_eq!(contents(&primary), before);
+}
+
 #[test]
 fn a_partial_resync_brings_what_was_missed() {
     let primary = Server::start();

@@ -59,6 +59,7 @@ impl Default for Bytes {
 }
 
 impl PartialEq for Bytes {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         **self == **other
     }

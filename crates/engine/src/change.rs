@@ -77,7 +77,7 @@ impl Change {
 
 impl Lock {
     /// Calls `ended` for each hold that ends, and each place that is broken. A change to an absent place does nothing.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, change: Change, mut ended: impl FnMut(Ending<'_>)) {
         match change {
             Change::Put(place) => self.put(place),
@@ -109,6 +109,7 @@ impl Lock {
     }
 
     /// A place of the same serial or owner is there only on a replica that has diverged; the primary's word wins.
+    #[inline(always)]
     fn put(&mut self, place: Place) {
         if !self.is_empty() {
             self.take(place.serial());
@@ -132,6 +133,7 @@ impl Lock {
     }
 
     /// Puts back the place of a hold that has ended, if `MINHOLD` keeps it.
+    #[inline(always)]
     fn vacate(&mut self, mut place: Place, time: Micros) {
         if place.terms().min_end > time {
             let terms = place.terms_mut();

@@ -37,7 +37,7 @@ pub enum Malformed {
 }
 
 /// Adds a change to a batch, which may be empty.
-#[inline]
+#[inline(always)]
 pub fn append(batch: &mut Vec<u8>, change: &Change) {
     if batch.is_empty() {
         batch.push(VERSION);
@@ -59,6 +59,12 @@ pub fn append(batch: &mut Vec<u8>, change: &Change) {
         Change::Break { fence, time, reason } => out.byte(BREAK).optional(*fence).number(*time).text(reason),
         Change::Drain { fence, reason } => out.byte(DRAIN).optional(*fence).text(reason),
     };
+}
+
+/// Whether a batch is one release and nothing else.
+#[inline]
+pub fn is_one_release(batch: &[u8]) -> bool {
+    batch.first_chunk() == Some(&[VERSION, RELEASE]) && batch.len() == 2 + 2 * size_of::<u64>()
 }
 
 /// A lock as it is stored: one batch a place, so that none is large.
@@ -136,9 +142,10 @@ impl Writer<'_> {
         }
     }
 
+    #[inline(always)]
     fn place(&mut self, place: &Place) -> &mut Self {
         self.byte(if place.terms.is_some() { PUT } else { PUT_PLAIN });
-        self.number(place.fence).number(place.granted).number(place.deadline).text(&place.owner);
+        self.raw([place.fence, place.granted, place.deadline].map(u64::to_le_bytes).as_flattened()).text(&place.owner);
         let Some(terms) = &place.terms else { return self };
         self.limit(terms.limit).tie(terms.tie).optional(terms.serial).number(terms.min_end).optional(terms.cap);
         self.byte(terms.vacated.into()).byte(terms.drain.is_some().into());

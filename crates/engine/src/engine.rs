@@ -186,6 +186,18 @@ impl Engine {
         }
     }
 
+    /// True only if there is neither an answer nor a tick to come.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.answers.is_empty() && self.queues.is_empty() && self.ties.first_due().is_none()
+    }
+
+    /// Without one, [`Notice::Touched`] need not be given.
+    #[inline]
+    pub fn has_legacy_waiters(&self) -> bool {
+        self.queues.legacy > 0
+    }
+
     /// The next answer that a blocked client is owed.
     #[inline]
     pub fn next_answer(&mut self) -> Option<(ClientId, Answer)> {
@@ -197,9 +209,6 @@ impl Engine {
     pub fn next_tick(&self, now: Now) -> Option<Micros> {
         self.primary_since?;
         let loose = self.ties.first_due().map(|_| 0);
-        if self.queues.is_empty() && loose.is_none() {
-            return None;
-        }
         let key = loose.or(self.queues.first_wake().map(|(time, _)| time.saturating_sub(now.wall)));
         let key = key.map(|delay| delay.max(self.paused_until.saturating_sub(now.steady)));
         let ends = [self.queues.first_timeout().map(|(time, _)| time), self.queues.first_kept_end()];

@@ -91,7 +91,7 @@ pub struct History {
 }
 
 impl History {
-    #[inline]
+    #[inline(always)]
     pub fn ended(&mut self, key: &Key, ending: &Ending<'_>, log_length: usize) {
         let Ending { place, time, cause, reason } = *ending;
         let held = time.saturating_sub(place.granted);

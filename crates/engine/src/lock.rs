@@ -38,6 +38,7 @@ impl Default for Lock {
 impl Lock {
     pub const EMPTY: Self = Self(Repr::Few(Vec::new()));
 
+    #[inline]
     fn view(&self) -> View<'_> {
         match &self.0 {
             Repr::One(place) => Flat(slice::from_ref(place)),
@@ -46,6 +47,7 @@ impl Lock {
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         match self.view() {
             Flat(places) => places.len(),
@@ -55,6 +57,12 @@ impl Lock {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The one place of a lock that has never had another beside it.
+    #[inline]
+    pub(crate) fn sole(&self) -> Option<&Place> {
+        if let Repr::One(place) = &self.0 { Some(place) } else { None }
     }
 
     /// Oldest first.
@@ -93,6 +101,7 @@ impl Lock {
         }
     }
 
+    #[inline]
     pub(crate) fn by_owner(&self, owner: &Bytes) -> Option<&Place> {
         match self.view() {
             Flat(places) => places.iter().find(|place| place.owner == *owner),
@@ -122,10 +131,12 @@ impl Lock {
     }
 
     /// The first half of the one rule.
+    #[inline]
     pub(crate) fn has_room(&self, limit: Limit) -> bool {
         limit.min(self.smallest_limit()).tolerates(self.len() + 1)
     }
 
+    #[inline]
     pub(crate) fn smallest_limit(&self) -> Limit {
         let smallest = match self.view() {
             Flat(places) => places.iter().map(|place| place.terms().limit).min(),
@@ -135,6 +146,7 @@ impl Lock {
     }
 
     /// The time and the place of the next lapse.
+    #[inline]
     pub(crate) fn next_lapse(&self) -> Option<(Micros, Serial)> {
         match self.view() {
             Flat(places) => places.iter().map(|place| (place.next_lapse(), place.serial())).min(),
@@ -143,6 +155,7 @@ impl Lock {
     }
 
     /// When the last place ends.
+    #[inline(always)]
     pub(crate) fn end(&self) -> Option<Micros> {
         match self.view() {
             Flat(places) => places.iter().map(Place::end).max(),
@@ -151,6 +164,7 @@ impl Lock {
     }
 
     /// The key's expiry, or `None` if the key should go. Redis keeps a key through the whole of that millisecond.
+    #[inline(always)]
     pub fn expiry_ms(&self) -> Option<u64> {
         self.end().map(to_ms)
     }
@@ -172,9 +186,16 @@ impl Lock {
     }
 
     /// No place may have its serial or its owner.
+    #[inline(always)]
     pub(crate) fn insert(&mut self, place: Place) {
         match &mut self.0 {
             Repr::Few(places) if places.is_empty() => self.0 = Repr::One(place),
+            _ => self.insert_beside(place),
+        }
+    }
+
+    fn insert_beside(&mut self, place: Place) {
+        match &mut self.0 {
             Repr::Few(places) if places.len() < INDEX_ABOVE => {
                 places.insert(places.partition_point(|other| other.serial() < place.serial()), place);
             }
@@ -197,6 +218,7 @@ impl Lock {
         self.insert(place);
     }
 
+    #[inline(always)]
     pub(crate) fn take(&mut self, serial: Serial) -> Option<Place> {
         match &mut self.0 {
             Repr::One(place) if place.serial() != serial => None,
@@ -204,6 +226,13 @@ impl Lock {
                 Repr::One(place) => Some(place),
                 Repr::Few(_) | Repr::Many(_) => None,
             },
+            _ => self.take_among(serial),
+        }
+    }
+
+    fn take_among(&mut self, serial: Serial) -> Option<Place> {
+        match &mut self.0 {
+            Repr::One(_) => None,
             Repr::Few(places) => Some(places.remove(places.iter().position(|place| place.serial() == serial)?)),
             Repr::Many(crowd) => {
                 let place = crowd.take(serial);

@@ -83,6 +83,8 @@ pub struct Queues {
     timeouts: BTreeSet<(Micros, ClientId)>,
     kept: BTreeSet<(Micros, Turn)>,
     wakes: BTreeSet<(Micros, Key)>,
+    /// How many entries were made with `LEGACY`.
+    pub legacy: usize,
     last_turn: Turn,
     patrolled: Option<Key>,
 }
@@ -127,6 +129,7 @@ impl Queues {
             queue.line.insert(turn);
             queue.by_owner.insert(waiter.owner.clone(), turn);
         }
+        self.legacy += usize::from(waiter.request.legacy);
         self.block(waiter.client, Wait::Turn(turn), give_up);
         self.entries.insert(turn, Entry { waiter: Arc::new(waiter), kept_until: None });
     }
@@ -150,6 +153,7 @@ impl Queues {
     /// Removes a waiter or a kept place from all its queues.
     pub fn remove(&mut self, turn: Turn) {
         let Some(Entry { waiter, kept_until }) = self.entries.remove(&turn) else { return };
+        self.legacy -= usize::from(waiter.request.legacy);
         match kept_until {
             Some(until) => drop(self.kept.remove(&(until, turn))),
             None => drop(self.unblock(waiter.client)),

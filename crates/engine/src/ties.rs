@@ -89,6 +89,11 @@ impl Ties {
     }
 
     #[inline]
+    pub fn is_loose(&self, key: &Key) -> bool {
+        !self.loose.is_empty() && self.loose.contains_key(key)
+    }
+
+    #[inline]
     pub fn take_loose(&mut self, key: &Key) -> Option<Loose> {
         if self.loose.is_empty() {
             return None;
@@ -97,8 +102,9 @@ impl Ties {
         self.loose.remove(key)
     }
 
+    #[inline]
     pub fn first_due(&self) -> Option<&Key> {
-        self.due.first()
+        if self.due.is_empty() { None } else { self.due.first() }
     }
 
     /// The key cannot be written; the patrol will come back to it.

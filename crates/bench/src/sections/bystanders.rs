@@ -7,19 +7,35 @@ use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 use crate::step::{Step, TTL_MS, owner};
 
+/// The length and the first bytes of a key's name tell the module whether it can be a lock.
+const LOCK: &str = "lock:-------";
+
 struct Command {
     name: &'static str,
+    prefix: &'static str,
     step: fn(&str) -> Step,
     most_added_percent: f64,
 }
 
+const SET: Command =
+    Command { name: "", prefix: "data:", step: |key| Step::ok(format!("SET {key} value")), most_added_percent: 2.0 };
+const EXPIRE: Command =
+    Command { name: "EXPIRE", step: |key| Step::one(format!("EXPIRE {key} 3600")), most_added_percent: 15.0, ..SET };
+
 /// In the order of a key's life.
-const COMMANDS: [Command; 4] = [
-    Command { name: "SET", step: |key| Step::ok(format!("SET {key} value")), most_added_percent: 2.0 },
-    Command { name: "GET", step: |key| Step::text(format!("GET {key}"), "value"), most_added_percent: 2.0 },
-    Command { name: "EXPIRE", step: |key| Step::one(format!("EXPIRE {key} 3600")), most_added_percent: 15.0 },
-    Command { name: "DEL", step: |key| Step::one(format!("DEL {key}")), most_added_percent: 15.0 },
+const COMMANDS: [Command; 7] = [
+    Command { name: "SET of a new key", ..SET },
+    Command { name: "SET of an old key", ..SET },
+    Command { name: "GET", step: |key| Step::text(format!("GET {key}"), "value"), ..SET },
+    EXPIRE,
+    Command { name: "DEL", step: |key| Step::one(format!("DEL {key}")), ..EXPIRE },
+    Command { name: "SET EX of a key named like a lock", prefix: "lock:", step: set_ex, ..EXPIRE },
+    Command { name: "EXPIRE of a key named like a lock", prefix: "lock:", ..EXPIRE },
 ];
+
+fn set_ex(key: &str) -> Step {
+    Step::ok(format!("SET {key} value EX 60"))
+}
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let keys = lab.size(5000, 50);
@@ -28,8 +44,8 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     // A module with nobody waiting could ignore other keys altogether, which would flatter it.
     let callgrind = Callgrind::start(lab, Side::Ours);
     let mut waiter = Connection::open(&callgrind.server).await;
-    waiter.run(&Step::acquire("busy", &owner(), TTL_MS, "")).await;
-    waiter.block_on(&Step::queue("busy", &owner(), TTL_MS, "")).await;
+    waiter.run(&Step::acquire(LOCK, &owner(), TTL_MS, "")).await;
+    waiter.block_on(&Step::queue(LOCK, &owner(), TTL_MS, "")).await;
     let with = costs(&callgrind, "with module", keys).await;
 
     let mut rows = Vec::new();
@@ -45,7 +61,7 @@ async fn costs(callgrind: &Callgrind, setting: &str, keys: usize) -> Vec<f64> {
     let mut connection = Connection::open(&callgrind.server).await;
     let mut costs = Vec::new();
     for command in COMMANDS {
-        let steps = (0..keys).map(|number| (command.step)(&format!("data:{number:07}")));
+        let steps = (0..keys).map(|number| (command.step)(&format!("{}{number:07}", command.prefix)));
         let total = callgrind.count(&format!("{} {setting}", command.name), connection.pipeline(steps)).await;
         costs.push(total / keys as f64);
     }

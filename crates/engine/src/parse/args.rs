@@ -34,6 +34,7 @@ pub fn quoted(bytes: &[u8]) -> String {
 }
 
 impl<'a> Args<'a> {
+    #[inline(always)]
     pub fn new(args: &'a [&'a [u8]], db: u32, max_ttl_ms: u64) -> Self {
         Self { rest: args, db, max_ttl_ms, seen: 0 }
     }
@@ -42,13 +43,13 @@ impl<'a> Args<'a> {
         self.rest
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self, name: &str) -> Result<&'a [u8], Error> {
         self.rest.split_off_first().copied().ok_or_else(|| syntax(format_args!("{name} needs a value")))
     }
 
     /// The next option, spelt as in `names`, or `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub(super) fn option(&mut self, names: &[&'static str]) -> Result<Option<&'static str>, Error> {
         let Some(word) = self.rest.split_off_first() else { return Ok(None) };
         let Some(index) = names.iter().position(|name| word.eq_ignore_ascii_case(name.as_bytes())) else {
@@ -66,13 +67,13 @@ impl<'a> Args<'a> {
         self.option(&[]).map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&mut self) -> Result<Key, Error> {
         Ok(Key::new(self.db, self.next("key")?))
     }
 
     /// `key`, or `numkeys key [key ...]`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn keys(&mut self, many: bool) -> Result<Keys, Error> {
         if many { self.counted_keys() } else { Ok(Keys::from_buf([self.key()?])) }
     }
@@ -92,17 +93,17 @@ impl<'a> Args<'a> {
         Ok(keys)
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, name: &str, unit: &str, range: RangeInclusive<u64>) -> Result<u64, Error> {
         let word = self.next(name)?;
-        let number = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
+        let number = btoi::btou(word).ok();
         number.filter(|number| range.contains(number)).ok_or_else(|| {
             let (min, max) = range.into_inner();
             syntax(format_args!("{name} must be a whole number{unit} from {min} to {max}, not {}", quoted(word)))
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn time(&mut self, name: &str, min_ms: u64) -> Result<Micros, Error> {
         self.number(name, " of milliseconds", min_ms..=self.max_ttl_ms).map(from_ms)
     }
@@ -124,7 +125,7 @@ impl<'a> Args<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&mut self, name: &str, length: RangeInclusive<usize>) -> Result<Bytes, Error> {
         let word = self.next(name)?;
         if length.contains(&word.len()) {
@@ -134,7 +135,7 @@ impl<'a> Args<'a> {
         Err(syntax(format_args!("{name} must be {min} to {max} bytes long, not {}", word.len())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn owner(&mut self, name: &str) -> Result<Bytes, Error> {
         self.text(name, 1..=MAX_OWNER_BYTES)
     }

@@ -29,6 +29,7 @@ pub const PARSERS: [(&str, Parser); 12] = [
     ("LOG", log),
 ];
 
+#[inline(always)]
 pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     const OPTIONS: [&str; 11] =
         ["OWNER", "WAIT", "SHARED", "LIMIT", "META", "ENTRY", "MINHOLD", "MAXHOLD", "KEEPALIVE", "LEGACY", "HEAL"];
@@ -72,6 +73,7 @@ pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     Err(Error::Syntax(conflict.into()))
 }
 
+#[inline(always)]
 pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     let (keys, owner, ttl) = (args.keys(MANY)?, args.owner("owner")?, args.time("ttl", 1)?);
     let mut keepalive = false;
@@ -81,6 +83,7 @@ pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     Ok(Request::Renew { keys, owner, ttl, keepalive })
 }
 
+#[inline(always)]
 pub fn release<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     let (keys, owner, mut entry) = (args.keys(MANY)?, args.owner("owner")?, None);
     while let Some(name) = args.option(&["ENTRY"])? {

@@ -4,7 +4,7 @@ use super::{Open, Step};
 use crate::bytes::Bytes;
 use crate::change::Change;
 use crate::error::Error;
-use crate::place::{ClientId, Limit, Place, Terms, Tie};
+use crate::place::{ClientId, Fence, Limit, Place, Terms, Tie};
 use crate::queues::{Turn, Waiter};
 use crate::reply::{Answer, Grant, Reply};
 use crate::request::{Acquire, Caller};
@@ -143,6 +143,7 @@ impl<S: Server> Step<'_, S> {
         }
     }
 
+    #[inline]
     pub(super) fn check_safe(&self) -> Result<(), Error> {
         if !self.engine.settings.allow_eviction && self.server.may_evict() {
             Err(Error::MayEvict)
@@ -173,11 +174,9 @@ impl<S: Server> Step<'_, S> {
         client: ClientId,
         waited: Micros,
     ) -> Grant {
-        let granted = self.now.wall;
-        let fence = self.engine.fences.next(granted);
+        let fence = self.engine.fences.next(self.now.wall);
         for open in opens {
-            let (deadline, terms) = (granted + request.ttl, terms(request, granted));
-            let place = Place { owner: owner.clone(), fence, granted, deadline, client: Some(client), terms };
+            let place = new_place(request, owner, client, fence, self.now.wall);
             if request.keepalive {
                 self.engine.ties.add(client, open.key, fence, place.next_lapse());
             }
@@ -198,8 +197,14 @@ impl<S: Server> Step<'_, S> {
     }
 }
 
+#[inline(always)]
+pub(super) fn new_place(request: &Acquire, owner: &Bytes, client: ClientId, fence: Fence, granted: Micros) -> Place {
+    let (deadline, terms) = (granted + request.ttl, terms(request, granted));
+    Place { owner: owner.clone(), fence, granted, deadline, client: Some(client), terms }
+}
+
 /// `None` for a plain mutex.
-#[inline]
+#[inline(always)]
 fn terms(request: &Acquire, granted: Micros) -> Option<Box<Terms>> {
     let Acquire { limit, meta, entry, min_hold, max_hold, .. } = request;
     let plain =

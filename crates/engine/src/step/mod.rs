@@ -6,6 +6,7 @@ mod acquire;
 mod handover;
 mod holding;
 mod inspect;
+mod lean;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -79,7 +80,16 @@ impl<'a, S: Server> Step<'a, S> {
         Self { engine, server, now, ready: BTreeSet::new(), stirred: Vec::new() }
     }
 
+    #[inline(always)]
     pub fn execute(&mut self, caller: Caller, request: &Request) -> Answer {
+        match self.try_lean(caller, request) {
+            Some(reply) => Ok(reply),
+            None => Step::new(self.engine, self.server, self.now).execute_in_full(caller, request),
+        }
+    }
+
+    #[inline(never)]
+    fn execute_in_full(&mut self, caller: Caller, request: &Request) -> Answer {
         if !matches!(request, Request::Info { .. } | Request::Log { .. }) && !self.server.is_primary() {
             return Err(Error::Replica);
         }
@@ -128,6 +138,16 @@ impl<'a, S: Server> Step<'a, S> {
         }
         slot.commit(batch);
         Ok(())
+    }
+
+    /// Applies a release that the primary sent as it came, which it does only if that removed the lock's one place.
+    pub fn replay_last_release(&mut self, key: &Key, owner: &Bytes, news: bool) -> Result<(), Malformed> {
+        let mut batch = Vec::new();
+        if let Some(place) = self.server.peek(key).lock().by_owner(owner) {
+            let time = self.now.wall.max(place.terms().min_end);
+            encoding::append(&mut batch, &Change::Release { serial: place.serial(), time });
+        }
+        if batch.is_empty() { Ok(()) } else { self.replay(key, &batch, news) }
     }
 
     /// A client's write. What was due on its keys happens first, so that a late timer changes no outcome.

@@ -1,6 +1,6 @@
 //! Format 1, byte for byte as docs/design.md lays it out, and what the decoder and `RESTORE` refuse.
 
-use lock_engine::encoding::{Malformed, append, decode, load_place};
+use lock_engine::encoding::{Malformed, append, decode, is_one_release, load_place};
 use lock_engine::{Lock, Reply, Settings};
 
 use crate::sim::{START, Sim, Value, key, snapshot};
@@ -64,6 +64,8 @@ fn every_change_has_its_documented_bytes() {
         [vec![1, 6], at(200), at(200)].concat(),
     ];
     assert_eq!(sim.replicated, expected);
+    assert_eq!(expected.iter().filter(|batch| is_one_release(batch)).collect::<Vec<_>>(), [&expected[8]]);
+    assert!(!is_one_release(&[&expected[8], &expected[7][1..]].concat()));
     for batch in expected {
         let mut again = Vec::new();
         decode(&batch).unwrap().iter().for_each(|change| append(&mut again, change));

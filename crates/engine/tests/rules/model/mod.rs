@@ -3,7 +3,7 @@
 mod commands;
 mod state;
 
-use lock_engine::{Answer, Caller, Reply, Settings};
+use lock_engine::{Answer, Caller, Notice, Reply, Settings};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -49,6 +49,8 @@ impl Trial {
             Op::SetString(name, ttl) => {
                 let expiry_ms = ttl.map(|ttl| self.model.now + ttl);
                 self.sim.set(&key(name), Some(Value::String { expiry_ms }));
+                // Nothing announces a string under a key that was free.
+                self.sim.notice(Notice::Patrol);
                 self.model.overwrite(name, Some(expiry_ms));
             }
         }

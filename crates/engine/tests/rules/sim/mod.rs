@@ -220,7 +220,7 @@ impl Sim {
     }
 
     pub fn next_tick(&self) -> Option<Micros> {
-        self.primary.engine.next_tick(self.now)
+        self.primary.engine.next_tick(self.now).filter(|_| !self.primary.engine.is_idle())
     }
 
     pub fn tick(&mut self) {
@@ -243,6 +243,7 @@ impl Sim {
             assert!(self.lock(&key).is_none(), "{key:?} outlives its holds");
             self.set(&key, None);
         }
+        assert!(self.primary.engine.is_idle() && !self.primary.engine.has_legacy_waiters());
         let statistics = self.statistics();
         for name in ["waiters", "kept_places", "awaits", "keepalives"] {
             assert_eq!(statistics[name], 0, "{name} are left");
@@ -250,8 +251,13 @@ impl Sim {
     }
 
     fn follow_up(&mut self) {
+        // As the module does, leave out what the engine says it does not need.
+        let needed = self.primary.engine.has_legacy_waiters();
+        self.server().notices.retain(|notice| needed || !matches!(notice, Notice::Touched(_)));
         self.primary.take_notices(self.now);
-        while let Some((client, answer)) = self.primary.engine.next_answer() {
+        while !self.primary.engine.is_idle()
+            && let Some((client, answer)) = self.primary.engine.next_answer()
+        {
             assert!(self.blocked.remove(&client.get()), "client {client} is not waiting for {answer:?}");
             self.answers.push((client.get(), answer, self.now));
         }

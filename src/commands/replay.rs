@@ -1,0 +1,44 @@
+//! Commands that come from the primary or the AOF.
+
+use lock_engine::encoding::Malformed;
+use lock_engine::parse::quoted;
+use lock_engine::{Error, Key, Step};
+
+use crate::host::{self, Argv, Context};
+use crate::keyspace::Keyspace;
+use crate::{replies, state};
+
+/// The id that Redis gives to the client that replays the AOF.
+const AOF_CLIENT: u64 = u64::MAX;
+
+/// Given the key, the argument after it, and whether this is news rather than history that is being loaded.
+type Apply = fn(&mut Step<'_, Keyspace<'_>>, &Key, &[u8], bool) -> Result<(), Malformed>;
+
+#[inline]
+pub fn is_replayed(ctx: &Context, keyspace: &Keyspace<'_>) -> bool {
+    keyspace.flags.is_replicated() || ctx.client_id() == AOF_CLIENT
+}
+
+/// `LOCK._APPLY key batch`.
+pub fn apply(ctx: &Context, argv: Argv<'_>) {
+    if is_replayed(ctx, &Keyspace::new(ctx, None)) {
+        replay(ctx, argv, |step, key, batch, news| step.replay(key, batch, news));
+    } else {
+        ctx.reply_error("ERR LOCK._APPLY is for replication and the AOF only");
+    }
+}
+
+pub fn replay(ctx: &Context, argv: Argv<'_>, apply: Apply) {
+    let (name, argument) = (argv[1].bytes(), argv[2].bytes());
+    let keyspace = Keyspace::new(ctx, Some((argv[1], name)));
+    let (key, news) = (Key::new(keyspace.db(), name), !keyspace.flags.is_loading());
+    match state::with_engine(|engine, now| apply(&mut Step::new(engine, &keyspace, now), &key, argument, news)) {
+        Some(Ok(())) => ctx.reply_number(1),
+        Some(Err(error)) => {
+            let text = format!("ERR cannot apply a change to the lock {}: {error}", quoted(name));
+            host::log(&text);
+            ctx.reply_error(&text);
+        }
+        None => replies::send_error(ctx, &Error::Reentered),
+    }
+}
