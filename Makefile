@@ -8,7 +8,7 @@ SERVER_TESTS := cargo test --locked --package redis-lock-module --test server
 SEED ?= 1
 PREFIX ?= /usr/local
 
-.PHONY: help build run test test-matrix test-valgrind lint install dist
+.PHONY: help build run test test-matrix test-valgrind test-examples test-packages lint bench chaos fuzz mutants install dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -30,10 +30,33 @@ test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4 and 8.8 and Va
 	server=$$(scripts/server redis-server-6.2) && OLD_REDIS_SERVER=$$server $(SERVER_TESTS) -- --include-ignored
 	for name in $(MATRIX); do server=$$(scripts/server $$name) && REDIS_SERVER=$$server $(SERVER_TESTS) || exit; done
 
+test-examples: build ## Lint and test the client helpers and the recipes (needs Python 3.11 and Node 20)
+	examples/test
+
+test-packages: build ## Try the tarball, make install and cargo install
+	packaging/test
+
 lint: ## Check formatting and run clippy
 	@scripts/need libclang
 	cargo fmt --all --check
+	cargo fmt --manifest-path .fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --manifest-path .fuzz/Cargo.toml -- -D warnings
+
+bench: build ## Measure the module beside its rivals; ARGS=--help lists the options
+	@scripts/need redis-server valgrind
+	cargo bench --locked --package bench -- $(ARGS)
+
+chaos: build ## Check the promises under faults; SEED=n, and ARGS=--short for a quick run
+	@scripts/need redis-server
+	cargo bench --locked --package chaos --bench chaos --profile dev -- --seed $(SEED) $(ARGS)
+
+fuzz: ## Fuzz the parser and the decoder, a minute each (needs cargo-fuzz)
+	for target in commands decoder; do \
+		cargo fuzz run --fuzz-dir .fuzz --sanitizer none $$target -- -dict=.fuzz/words -max_total_time=60 || exit; done
+
+mutants: ## See which changes to the engine its tests miss (needs cargo-mutants, and hours)
+	PROPTEST_MAX_SHRINK_ITERS=0 cargo mutants --package lock-engine
 
 install: build ## Install the module and the CLI under PREFIX (/usr/local)
 	PREFIX="$(PREFIX)" packaging/install
