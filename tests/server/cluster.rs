@@ -4,6 +4,10 @@ use testkit::{Cluster, Server, wait_until};
 
 use crate::support::{EveryKind, Locks, assert_mirrors, contents, wait_for_info};
 
+fn wait_until_it_serves(node: &Server) {
+    wait_until("the node serves", || node.call("CLUSTER INFO").text().contains("cluster_state:ok"));
+}
+
 #[test]
 fn commands_are_routed_by_all_their_keys() {
     let cluster = Cluster::start(2, false, "");
@@ -49,7 +53,7 @@ fn one_tick_that_grants_in_many_slots_reaches_the_replica_and_the_aof() {
     cluster.nodes[1].kill();
     cluster.nodes[0].restart();
     let primary = &cluster.nodes[0];
-    wait_until("the node serves again", || primary.call("CLUSTER INFO").text().contains("cluster_state:ok"));
+    wait_until_it_serves(primary);
     assert_eq!(contents(primary), before);
     each_in_its_slot(primary);
 }
@@ -71,6 +75,9 @@ fn cluster_failover_moves_the_holds_and_the_old_primary_grants_nothing() {
     wait_for_info(new, "role", "master");
     locks.assert_works_on(new);
     new.call("LOCK.ACQUIRE tied 600000 OWNER c WAIT 600000").grant();
+    old.wait_for_sync(new);
+    // Gossip from before the failover can take the old primary out of service for a moment.
+    wait_until_it_serves(old);
     assert_mirrors(old, new);
     assert_eq!(old.holders("tied"), ["c"]);
 }
