@@ -30,11 +30,14 @@ struct Attempts<'a> {
     wait_end: Moment,
     /// What the terminal was last told, without the times, which always change.
     shown: Option<Vec<u8>>,
+    /// The latest attempt was granted, whether or not the grant could be relied on.
+    granted: bool,
 }
 
 /// `None` once `cancelled` says so.
 pub fn acquire(deployment: &mut Deployment, claim: &Claim, cancelled: impl Fn() -> bool) -> Option<Result<Outcome>> {
-    let mut attempts = Attempts { deployment, claim, wait_end: Moment::now() + claim.wait, shown: None };
+    let mut attempts =
+        Attempts { deployment, claim, wait_end: Moment::now() + claim.wait, shown: None, granted: false };
     let mut give_up = None;
     // On a terminal, a first try that does not queue tells whether there is anybody to wait for.
     let mut may_queue = !io::stderr().is_terminal();
@@ -46,11 +49,18 @@ pub fn acquire(deployment: &mut Deployment, claim: &Claim, cancelled: impl Fn() 
                 give_up = None;
                 attempts.show_obstacle();
             }
-            Err(failure) => {
-                let retry_end = *give_up.get_or_insert(Moment::now() + attempts.deployment.timeout);
+            Err(mut failure) => {
+                let retry_end = *give_up.get_or_insert(Moment::now() + attempts.deployment.timeout());
                 if !failure.passing || !attempts.deployment.was_reached() || retry_end.max(attempts.wait_end).has_come()
                 {
+                    if attempts.granted && claim.has_min_hold {
+                        failure.message += "; the place stays taken for --min-hold, unless `redis-lock break` frees it";
+                    }
                     return Some(Err(failure));
+                }
+                // Each resend renews the hold, which would keep everybody else out for as long as we wait.
+                if attempts.granted && !claim.has_min_hold && retry_end.has_come() {
+                    give_up = attempts.deployment.call::<()>(&claim.release()).err().and(give_up);
                 }
                 attempts.show(failure.message.clone().into(), &failure.message);
                 thread::sleep(RETRY_PAUSE);
@@ -71,8 +81,9 @@ impl Attempts<'_> {
         let turn = (claim.ttl / 2).clamp(Duration::from_secs(1), Duration::from_secs(5));
         let left = if may_queue { self.wait_end.time_left() } else { Duration::ZERO };
         let is_last = left <= turn;
-        let timeout = if is_last { left + deployment.timeout } else { turn };
+        let timeout = if is_last { left + deployment.timeout() } else { turn };
         deployment.follow_sentinel();
+        self.granted = false;
         let sent = Moment::now();
         let (fence, valid_ms) = match deployment.call_within(&claim.acquire(left.min(turn * 2)), timeout) {
             Ok(Some::<(Vec<u8>, i64, u64)>((_, fence, valid_ms))) => (fence, valid_ms),
@@ -80,6 +91,7 @@ impl Attempts<'_> {
             Err(Failure { unanswered: true, .. }) if !is_last => return Ok(None),
             Err(failure) => return Err(failure),
         };
+        self.granted = true;
         claim.confirm(deployment)?;
         if deployment.follow_sentinel() {
             return Err(Kind::Unreachable.because("the primary was replaced while we waited"));

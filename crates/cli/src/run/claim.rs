@@ -19,6 +19,7 @@ pub struct Claim {
     pub owner: String,
     pub ttl: Duration,
     pub wait: Duration,
+    pub has_min_hold: bool,
     pub has_max_hold: bool,
     pub pace: Pace,
     replicas: u32,
@@ -37,6 +38,7 @@ impl Claim {
             owner: uuid::Uuid::new_v4().to_string(),
             ttl,
             wait: args.wait,
+            has_min_hold: args.min_hold.is_some_and(|time| !time.is_zero()),
             has_max_hold: args.max_hold.is_some(),
             pace: Pace::new(ttl),
             replicas: args.replicas,
@@ -69,6 +71,15 @@ impl Claim {
             [key] => redis::cmd(&format!("LOCK.{verb}")).arg(key).clone(),
             keys => redis::cmd(&format!("LOCK.M{verb}")).arg(keys.len()).arg(keys).clone(),
         }
+    }
+
+    pub fn is_held(&self, deployment: &mut Deployment) -> Result<bool> {
+        for key in &self.keys {
+            if deployment.call::<i64>(redis::cmd("LOCK.CHECK").arg(key).arg(&self.owner))? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Fails unless enough replicas have the grant or renewal that was just made.

@@ -50,7 +50,7 @@ fn keep(mut deployment: Deployment, claim: &Claim, stop: &Receiver<()>, events: 
     let cancelled = || stop.try_recv() == Err(TryRecvError::Disconnected);
     let Some(outcome) = acquire(&mut deployment, claim, cancelled) else { return };
     let granted = matches!(outcome, Ok(Outcome::Granted(_)));
-    deployment.timeout = deployment.timeout.min(claim.pace.attempt);
+    deployment.shorten_timeout(claim.pace.attempt);
     if outcome.is_err() && deployment.was_reached() {
         // There may be a hold whose reply was lost, or that no replica confirmed.
         let _ = deployment.call::<()>(&claim.release());
@@ -75,27 +75,27 @@ fn renew(deployment: &mut Deployment, claim: &Claim) -> Result<Event> {
         claim.confirm(deployment)?;
         return Ok(Event::Renewed(sent + claim.ttl));
     }
-    for key in &claim.keys {
-        if deployment.call::<i64>(redis::cmd("LOCK.CHECK").arg(key).arg(&claim.owner))? == 0 {
-            return Ok(Event::Gone);
-        }
+    if !claim.is_held(deployment)? {
+        return Ok(Event::Gone);
     }
     let why = if claim.has_max_hold { "it reached --max-hold, or was drained" } else { "it was drained" };
     Ok(Event::NotRenewed(why.into()))
 }
 
-/// Resends until the main thread loses patience.
+/// Asks first, because a release that has to be resent cannot tell a lost hold from one that it has itself ended.
 fn release(deployment: &mut Deployment, claim: &Claim) -> Result<Release> {
-    let mut resent = false;
+    let held = persist(deployment, |deployment| claim.is_held(deployment));
+    persist(deployment, |deployment| deployment.call::<()>(&claim.release()))?;
+    Ok(if held? { Release::Done } else { Release::WasNotHeld })
+}
+
+/// Resends until the main thread loses patience.
+fn persist<T>(deployment: &mut Deployment, request: impl Fn(&mut Deployment) -> Result<T>) -> Result<T> {
     loop {
         deployment.follow_sentinel();
-        match deployment.call::<usize>(&claim.release()) {
-            // A resend finds nothing if the first request arrived.
-            Ok(released) if released < claim.keys.len() && !resent => return Ok(Release::WasNotHeld),
-            Ok(_) => return Ok(Release::Done),
-            Err(failure) if !failure.passing => return Err(failure),
-            Err(_) => thread::sleep(RETRY_PAUSE),
+        match request(deployment) {
+            Err(failure) if failure.passing => thread::sleep(RETRY_PAUSE),
+            result => return result,
         }
-        resent = true;
     }
 }

@@ -55,7 +55,7 @@ pub fn run(deployment: Deployment, args: args::Run) -> Result<u8> {
     let (catcher, signal_sender) = (signals.handle(), sender.clone());
     thread::spawn(move || signals.forever().try_for_each(|signal| signal_sender.send(Event::Signal(signal))));
 
-    let patience = deployment.timeout;
+    let patience = deployment.timeout();
     let keeper = Keeper::start(deployment, claim.clone(), sender);
     let grant = match await_grant(&events) {
         Ok(Ok(Outcome::Granted(grant))) => grant,

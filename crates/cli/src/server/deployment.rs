@@ -17,7 +17,7 @@ const MAX_REDIRECTS: usize = 5;
 pub struct Deployment {
     target: Target,
     /// The limit on connecting, and on each reply.
-    pub timeout: Duration,
+    timeout: Duration,
     /// Where to start from, best first: the seeds, and the cluster nodes that we have learnt of.
     entries: VecDeque<Address>,
     node: Option<Node>,
@@ -43,6 +43,16 @@ impl Deployment {
     /// The same servers, over connections of its own.
     pub fn twin(&self) -> Self {
         Self { entries: self.entries.clone(), ..Self::new(self.target.clone(), self.timeout) }
+    }
+
+    /// For the connections that are open, too.
+    pub fn shorten_timeout(&mut self, timeout: Duration) {
+        self.timeout = self.timeout.min(timeout);
+        self.node.iter_mut().chain(&mut self.sentinel).for_each(|node| node.timeout = self.timeout);
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// Whether any server has ever answered, which tells an outage from a wrong URL.

@@ -26,7 +26,7 @@ pub struct Node {
     /// `None` if the module is not loaded.
     pub module_version: Option<i64>,
     connection: redis::Connection,
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Node {

@@ -87,6 +87,37 @@ fn sentinel_replaces_a_primary_that_goes_on_answering() {
 }
 
 #[test]
+fn a_sentinel_that_hangs_does_not_cost_the_lock() {
+    let group = Sentinel::start(2, 0, "");
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", group.sentinels[0].port(), group.sentinels[1].port());
+    let holder = hold(&format!("redis+sentinel://{hosts}/{}", Sentinel::SERVICE), "job --ttl 8s --timeout 1m");
+    group.sentinels[0].freeze();
+    await_renewals(&mut group.nodes[0].client(), "job", 3000);
+    group.sentinels[0].thaw();
+    holder.finish().exits(0);
+}
+
+#[test]
+fn a_hold_that_is_lost_together_with_its_connection_is_reported() {
+    let server = Server::start();
+    let mut holder = run_script(&server.url(), "job", "echo held; read line");
+    holder.await_stdout("held");
+    server.client().transaction(&["LOCK.BREAK job ALL", "CLIENT KILL TYPE normal"]);
+    holder.finish().fails(76, "job");
+}
+
+#[test]
+fn a_grant_that_no_replica_confirms_does_not_keep_others_out() {
+    let server = Server::start();
+    let unconfirmed = run_script(&server.url(), "job --wait forever --replicas 1 --timeout 1s", "echo ran");
+    wait_until("it holds", || count(&mut server.client(), "job", "holds") == 1);
+    call(&server.url(), "run job --wait 20s -- true").exits(0);
+    let _replica = server.replica("");
+    assert_eq!(unconfirmed.finish().exits(0), "ran\n");
+    call(&server.url(), "run once --min-hold 10m --replicas 2 --timeout 1s -- true").fails(69, "`redis-lock break`");
+}
+
+#[test]
 fn sentinel_has_a_login_of_its_own_and_mistakes_are_named() {
     let group = Sentinel::start(1, 0, "");
     let (sentinel, node) = (group.sentinels[0].port(), group.nodes[0].port());
