@@ -56,8 +56,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// What `lock.max-waiters` bounds.
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.by_owner.len() + self.watchers.len()
     }
 
@@ -102,6 +101,11 @@ impl Queues {
 
     pub fn get_mut(&mut self, key: &Key) -> Option<&mut Queue> {
         self.by_key.get_mut(key).map(|queue| &mut **queue)
+    }
+
+    /// What `lock.max-waiters` bounds.
+    pub fn len_of(&self, key: &Key) -> usize {
+        self.get(key).map_or(0, Queue::len)
     }
 
     pub fn waiter(&self, turn: Turn) -> Option<&Arc<Waiter>> {

@@ -92,8 +92,8 @@ impl<S: Server> Step<'_, S> {
         let waits = request.wait > 0 && caller.may_block;
         let (queues, steady) = (&self.engine.queues, self.now.steady);
         let mut joined =
-            request.keys.iter().filter_map(|key| queues.get(key)).filter(|queue| queue.turn_of(owner).is_none());
-        if waits && joined.any(|queue| queue.len() >= self.engine.settings.max_waiters) {
+            request.keys.iter().filter(|key| queues.get(key).and_then(|queue| queue.turn_of(owner)).is_none());
+        if waits && joined.any(|key| queues.len_of(key) >= self.engine.settings.max_waiters) {
             return Err(Error::TooManyWaiters);
         }
         let queued = old_turn.and_then(|turn| queues.waiter(turn)).map_or(steady, |waiter| waiter.queued);

@@ -44,7 +44,7 @@ impl<S: Server> Step<'_, S> {
         }
         let queues = &mut self.engine.queues;
         queues.drop_stale_places(self.now.steady);
-        if queues.get(key).is_some_and(|queue| queue.len() >= self.engine.settings.max_waiters) {
+        if queues.len_of(key) >= self.engine.settings.max_waiters {
             return Err(Error::TooManyWaiters);
         }
         queues.watch(key, watch, caller.client, self.now.steady + wait);
