@@ -54,6 +54,21 @@ fn batches_do_not_grow_with_the_holders() {
 }
 
 #[test]
+fn a_tie_in_a_crowd_is_undone_by_a_failover() {
+    let mut sim = Sim::new(Settings::DEFAULT);
+    for id in 1..=30 {
+        sim.call(id, &format!("LOCK.ACQUIRE k 100 SHARED OWNER o{id} MAXHOLD 9000 KEEPALIVE")).unwrap();
+        sim.call(id, "LOCK.ACQUIRE k 100 SHARED").unwrap();
+    }
+    (2..=30).for_each(|id| assert_eq!(sim.call(id, &format!("LOCK.RELEASE k o{id}")), Ok(Reply::Number(1))));
+    sim.fail_over();
+    sim.advance(0);
+    assert_eq!(sim.lock(&key("k")).unwrap().expiry_ms(), Some(sim.now.wall / 1000 + 100));
+    sim.restart();
+    assert_eq!(sim.next_tick(), None, "no tie is left to undo");
+}
+
+#[test]
 fn one_tick_serves_a_bounded_number_of_keys() {
     let mut sim = large();
     for id in 1..=2500 {
