@@ -105,7 +105,7 @@ pub struct Injection {
 }
 
 /// Things that must happen in a run for its checks to mean anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Seen {
     MutexGrant,
     SharedGrant,

@@ -1,46 +1,15 @@
 //! A run that did not try something proves nothing about it, and fails.
 
+use strum::VariantArray;
+
 use super::Verdict;
 use crate::config::Cure;
-use crate::history::History;
-use crate::history::Seen::{self, *};
+use crate::history::{History, Seen};
 use crate::servers::Fault;
-
-const REQUIRED: [Seen; 29] = [
-    MutexGrant,
-    SharedGrant,
-    SemaphoreGrant,
-    MultiKeyGrant,
-    KeepAliveGrant,
-    MinHoldGrant,
-    LegacyGrant,
-    SetNxGrant,
-    QueuedGrant,
-    PatientGrant,
-    Reentry,
-    Renewal,
-    Tightening,
-    Loosening,
-    Await,
-    Drain,
-    Break,
-    ExpiryMeddled,
-    KeptAlivePastTtl,
-    ClientFrozePastLease,
-    ClientDied,
-    ReplyDropped,
-    ResendAnswered,
-    StoreIncrement,
-    StoreRefusedStaleHolder,
-    RedisIncrement,
-    TtlOnPrimary,
-    TtlOnReplica,
-    DigestWithLocks,
-];
 
 pub fn unseen(history: &History, cure: Cure) -> Vec<Seen> {
     // Grace does not hold `SET NX` clients back, so none run there.
-    let required = REQUIRED.into_iter().filter(|&what| (what, cure) != (SetNxGrant, Cure::Grace));
+    let required = Seen::VARIANTS.iter().copied().filter(|&what| (what, cure) != (Seen::SetNxGrant, Cure::Grace));
     required.filter(|&what| history.count(what) == 0).collect()
 }
 
