@@ -57,8 +57,8 @@ pub unsafe fn on_load(
         }
         panic::set_hook(Box::new(|panic| log(&format!("internal error: {panic}"))));
         ctx.set_options(false);
-        timer::prepare(&ctx);
-        load(&ctx)
+        // Last, since a failed load would leak it. Nothing can need a timer before then.
+        load(&ctx).map(|()| timer::prepare(&ctx))
     });
     match outcome {
         Some(Ok(())) => OK,

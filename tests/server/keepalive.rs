@@ -109,9 +109,10 @@ fn a_queued_grant_is_tied_to_the_waiter_and_not_to_the_releaser() {
 
 #[test]
 fn the_servers_idle_timeout_ends_the_hold() {
-    let server = Server::with("timeout 1");
+    let server = Server::start();
     let _holder = tie(&server, "k", 10);
-    server.call("LOCK.ACQUIRE k 1000 WAIT 600000").grant();
+    let steps = ["CONFIG SET timeout 1", "LOCK.ACQUIRE k 600000 WAIT 600000", "CONFIG SET timeout 0"];
+    server.client().pipeline(steps.map(Into::into))[1].grant();
     assert_eq!(server.endings(), ["disconnected k a"]);
 }
 

@@ -96,9 +96,10 @@ impl ServerBuilder {
         self
     }
 
+    /// Never wrapped: a Sentinel runs none of our code, and refuses to act when it is slowed down.
     pub(crate) fn sentinel(mut self) -> Self {
         self.sentinel = true;
-        self.bare().without_module()
+        self.bare().without_module().wrapper("")
     }
 
     #[track_caller]
