@@ -5,6 +5,8 @@ export REDIS_LOCK_MODULE := $(MODULE)
 # Debian's Redis 7.0 is the fifth.
 MATRIX := redis-server-7.2 redis-server-7.4 redis-server-8.8 valkey-server-9.1
 SERVER_TESTS := cargo test --locked --package redis-lock-module --test server
+VALGRIND := --quiet --read-inline-info=no --undef-value-errors=no --child-silent-after-fork=yes --leak-check=full \
+	--show-leak-kinds=definite --errors-for-leak-kinds=definite --error-markers=VALGRIND-ERROR
 SEED ?= 1
 PREFIX ?= /usr/local
 
@@ -29,6 +31,11 @@ test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4 and 8.8 and Va
 	@scripts/need redis-server faketime
 	server=$$(scripts/server redis-server-6.2) && OLD_REDIS_SERVER=$$server $(SERVER_TESTS) -- --include-ignored
 	for name in $(MATRIX); do server=$$(scripts/server $$name) && REDIS_SERVER=$$server $(SERVER_TESTS) || exit; done
+
+# The million-lock test would take hours. Redis's own cluster bus sends uninitialised bytes.
+test-valgrind: build ## Run the server tests under valgrind (half an hour)
+	@scripts/need redis-server faketime valgrind
+	REDIS_SERVER_WRAPPER='valgrind $(VALGRIND)' $(SERVER_TESTS) -- --skip million
 
 test-examples: build ## Lint and test the client helpers and the recipes (needs Python 3.11 and Node 20)
 	examples/test

@@ -65,6 +65,10 @@ impl Lock {
         if let Repr::One(place) = &self.0 { Some(place) } else { None }
     }
 
+    pub(crate) fn is_crowd(&self) -> bool {
+        matches!(self.0, Repr::Many(_))
+    }
+
     /// Oldest first.
     pub fn places(&self) -> impl DoubleEndedIterator<Item = &Place> {
         let (flat, crowd) = self.parts();
@@ -78,7 +82,7 @@ impl Lock {
         flat.iter().filter(|place| place.is_hold()).chain(indexed)
     }
 
-    /// The places that time has altered by `time`, in no order.
+    /// The places that time has altered by `time`. A crowd's come in the order of their lapses.
     pub(crate) fn lapsed(&self, time: Micros) -> impl Iterator<Item = &Place> {
         let (flat, crowd) = self.parts();
         let indexed = crowd.into_iter().flat_map(move |crowd| {

@@ -69,6 +69,20 @@ fn a_tie_in_a_crowd_is_undone_by_a_failover() {
 }
 
 #[test]
+fn a_crowd_that_lapses_all_at_once_is_logged_in_order() {
+    let mut sim = Sim::new(Settings::DEFAULT);
+    for id in 1..=30 {
+        sim.call(id, &format!("LOCK.ACQUIRE k {} SHARED OWNER o{id} MINHOLD 50", 100 - id)).unwrap();
+    }
+    sim.call(1, "LOCK.RELEASE k o2").unwrap();
+    sim.jump(99_000);
+    assert!(matches!(sim.call(1, "LOCK.ACQUIRE k 9"), Ok(Reply::Grant(_))));
+    let Ok(Reply::Log(log)) = sim.call(1, "LOCK.LOG COUNT 99") else { panic!() };
+    let expected: Vec<_> = (70..100).rev().filter(|&ms| ms != 98).collect();
+    assert_eq!(log.iter().map(|entry| entry.held_ms).collect::<Vec<_>>(), expected);
+}
+
+#[test]
 fn one_tick_serves_a_bounded_number_of_keys() {
     let mut sim = large();
     for id in 1..=2500 {
