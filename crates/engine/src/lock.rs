@@ -259,8 +259,25 @@ impl Lock {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn one_place_is_inline_and_many_are_indexed() {
+        let mut lock = Lock::EMPTY;
+        assert!(lock.is_empty());
+        for fence in 1..=20u64 {
+            let owner = fence.to_le_bytes()[..].into();
+            lock.insert(Place { owner, fence, granted: 0, deadline: 1, client: None, terms: None });
+            assert_eq!((lock.sole().is_some(), lock.is_crowd()), (fence == 1, fence > 16));
+        }
+        for left in (0..20).rev() {
+            lock.take(left + 1);
+            assert_eq!(lock.is_crowd(), left > 4);
+        }
+    }
+
     #[test]
     fn a_plain_lock_fits_an_80_byte_allocation() {
-        assert!(size_of::<super::Lock>() <= 80);
+        assert!(size_of::<Lock>() <= 80);
     }
 }
