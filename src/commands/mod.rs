@@ -53,7 +53,9 @@ fn release(ctx: &Context, argv: Argv<'_>) {
     let mut words = Words::new();
     let (mut keyspace, args) = prepare(ctx, argv, &mut words);
     if is_replayed(ctx, &keyspace) {
-        return replay(ctx, argv, |step, key, owner, news| step.replay_last_release(key, &owner.into(), news));
+        return replay(ctx, &keyspace, argv, |step, key, owner, news| {
+            step.replay_last_release(key, &owner.into(), news)
+        });
     }
     keyspace.may_forward_release = true;
     answer(ctx, &keyspace, &parse::release::<false>(args));

@@ -21,18 +21,18 @@ pub fn is_replayed(ctx: &Context, keyspace: &Keyspace<'_>) -> bool {
 
 /// `LOCK._APPLY key batch`.
 pub fn apply(ctx: &Context, argv: Argv<'_>) {
-    if is_replayed(ctx, &Keyspace::new(ctx, None)) {
-        replay(ctx, argv, |step, key, batch, news| step.replay(key, batch, news));
+    let keyspace = Keyspace::new(ctx, Some((argv[1], argv[1].bytes())));
+    if is_replayed(ctx, &keyspace) {
+        replay(ctx, &keyspace, argv, |step, key, batch, news| step.replay(key, batch, news));
     } else {
         ctx.reply_error("ERR LOCK._APPLY is for replication and the AOF only");
     }
 }
 
-pub fn replay(ctx: &Context, argv: Argv<'_>, apply: Apply) {
+pub fn replay(ctx: &Context, keyspace: &Keyspace<'_>, argv: Argv<'_>, apply: Apply) {
     let (name, argument) = (argv[1].bytes(), argv[2].bytes());
-    let keyspace = Keyspace::new(ctx, Some((argv[1], name)));
     let (key, news) = (Key::new(keyspace.db(), name), !keyspace.flags.is_loading());
-    match state::with_engine(|engine, now| apply(&mut Step::new(engine, &keyspace, now), &key, argument, news)) {
+    match state::with_engine(|engine, now| apply(&mut Step::new(engine, keyspace, now), &key, argument, news)) {
         Some(Ok(())) => ctx.reply_number(1),
         Some(Err(error)) => {
             let text = format!("ERR cannot apply a change to the lock {}: {error}", quoted(name));
