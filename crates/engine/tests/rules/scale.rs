@@ -10,6 +10,15 @@ fn large() -> Sim {
     sim
 }
 
+fn held_and_waited_for(keys: u64) -> Sim {
+    let mut sim = large();
+    for id in 1..=keys {
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100")).unwrap();
+        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100 WAIT 900")).unwrap();
+    }
+    sim
+}
+
 fn grants(sim: &Sim) -> Vec<u64> {
     sim.answers.iter().filter(|(_, answer, _)| matches!(answer, Ok(Reply::Grant(_)))).map(|(id, ..)| *id).collect()
 }
@@ -84,11 +93,7 @@ fn a_crowd_that_lapses_all_at_once_is_logged_in_order() {
 
 #[test]
 fn one_tick_serves_a_bounded_number_of_keys() {
-    let mut sim = large();
-    for id in 1..=2500 {
-        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100")).unwrap();
-        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100 WAIT 900")).unwrap();
-    }
+    let mut sim = held_and_waited_for(2500);
     sim.jump(100_000);
     sim.tick();
     assert_eq!((grants(&sim).len(), sim.next_tick()), (2000, Some(0)));
@@ -98,11 +103,7 @@ fn one_tick_serves_a_bounded_number_of_keys() {
 
 #[test]
 fn patrols_go_round_all_the_waiters() {
-    let mut sim = large();
-    for id in 1..=1200 {
-        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100")).unwrap();
-        sim.call(id, &format!("LOCK.ACQUIRE k{id} 100 WAIT 900")).unwrap();
-    }
+    let mut sim = held_and_waited_for(1200);
     let patrol = |sim: &mut Sim| {
         sim.notice(Notice::Patrol);
         sim.advance(0);
