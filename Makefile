@@ -24,17 +24,17 @@ run: build ## Run a server with the module on loopback
 	@scripts/run "$(MODULE)"
 
 test: build ## Run the Rust tests; REDIS_SERVER=path picks the server
-	@scripts/need redis-server faketime
+	@scripts/need redis-server
 	cargo test --locked --workspace
 
 test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4 and 8.8 and Valkey 9.1 (needs micromamba)
-	@scripts/need redis-server faketime
+	@scripts/need redis-server
 	server=$$(scripts/server redis-server-6.2) && OLD_REDIS_SERVER=$$server $(SERVER_TESTS) -- --include-ignored
 	for name in $(MATRIX); do server=$$(scripts/server $$name) && REDIS_SERVER=$$server $(SERVER_TESTS) || exit; done
 
 # The million-lock test would take hours. Redis's own cluster bus sends uninitialised bytes.
 test-valgrind: build ## Run the server tests under valgrind (half an hour)
-	@scripts/need redis-server faketime valgrind
+	@scripts/need redis-server valgrind
 	REDIS_SERVER_WRAPPER='valgrind $(VALGRIND)' $(SERVER_TESTS) -- --skip million
 
 test-examples: build ## Lint and test the client helpers and the recipes (needs Python 3.11 and Node 20)

@@ -2,16 +2,17 @@
 
 use testkit::{Reply, Server};
 
-use crate::support::{Clock, Locks};
+use crate::support::Locks;
+use crate::support::clock::{Clock, NEW_YEAR, SECOND};
 
 const RDB: &[u8] = include_bytes!("../fixtures/format-1/dump.rdb");
 const AOF: &[u8] = include_bytes!("../fixtures/format-1/appendonly.aof");
 const LAST_RELEASE: &[u8] = include_bytes!("../fixtures/format-1/last-release.aof");
 const DUMP: &[u8] = include_bytes!("../fixtures/format-1/rich.dump");
 
-/// Twenty seconds after the first grant, whose fence is `FIRST`.
-const NOW: &str = "2026-01-01 00:00:20";
-const FIRST: i64 = 1_767_225_600_000_000;
+/// The time of the first grant, and so its fence.
+const FIRST: i64 = NEW_YEAR;
+const NOW: i64 = FIRST + 20 * SECOND;
 
 /// Valkey's clock creeps by up to a millisecond even while it is stopped.
 fn seconds(ms: &Reply) -> i64 {
@@ -47,7 +48,7 @@ fn assert_rich(server: &Server, clock: &Clock) {
     assert_eq!(server.call("LOCK.RELEASE rich full ENTRY outer"), 1);
     assert_eq!((server.holder("rich", "state").text(), seconds(&server.holder("rich", "ttl"))), ("minhold".into(), 10));
 
-    clock.set("2026-01-01 00:01:15");
+    clock.stop_at(FIRST + 75 * SECOND);
     assert_eq!(server.call("LOCK.RELEASE rich nobody"), 0);
     let log = server.call("LOCK.LOG MATCH rich");
     let ending = |entry: &Reply| ["owner", "event", "reason"].map(|name| entry.field(name).text()).join(" ");
@@ -58,7 +59,7 @@ fn assert_rich(server: &Server, clock: &Clock) {
 }
 
 fn loads(config: &str, name: &str, content: &[u8]) {
-    let clock = Clock::at(NOW);
+    let clock = Clock::stopped_at(NOW);
     let server = clock.server().config(config).file(name, content).start();
     assert_eq!(server.stat("last_fence"), FIRST + 10_000_001);
     assert_eq!(describe(&server.call("LOCK.INFO plain")), ["0 70s 20s [a, 1, , 1, held]"]);
@@ -79,14 +80,14 @@ fn the_aof_loads() {
 
 #[test]
 fn a_release_that_was_stored_as_it_came_loads() {
-    let (clock, aof) = (Clock::at(NOW), [AOF, LAST_RELEASE].concat());
+    let (clock, aof) = (Clock::stopped_at(NOW), [AOF, LAST_RELEASE].concat());
     let server = clock.server().config("appendonly yes").file("appendonly.aof", aof).start();
     assert_eq!(server.call("KEYS *").items(), ["rich"]);
 }
 
 #[test]
 fn the_dump_payload_restores() {
-    let clock = Clock::at(NOW);
+    let clock = Clock::stopped_at(NOW);
     let server = clock.server().start();
     assert_eq!(server.client().call_args(&[b"RESTORE", &b"rich"[..], b"0", DUMP]), "OK");
     assert_rich(&server, &clock);

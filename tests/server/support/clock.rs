@@ -1,35 +1,63 @@
-//! A wall clock for servers that the test sets, by libfaketime.
+//! A wall clock for servers that the test sets. All times are microseconds.
+//!
+//! Not libfaketime: each killed server would leave it a semaphore that breaks the next process with that id.
 
 use std::fs;
 use std::process::Command;
 
 use tempfile::TempDir;
-use testkit::{Server, ServerBuilder};
+use testkit::{Server, ServerBuilder, project_root};
+
+pub const MS: i64 = 1000;
+pub const SECOND: i64 = 1000 * MS;
+pub const HOUR: i64 = 3600 * SECOND;
+/// 2026-01-01 00:00:00 UTC.
+pub const NEW_YEAR: i64 = 1_767_225_600 * SECOND;
 
 pub struct Clock(TempDir);
 
 impl Clock {
-    pub fn at(time: &str) -> Self {
+    /// It starts at the true time.
+    pub fn new() -> Self {
         let clock = Self(TempDir::new().unwrap());
-        clock.set(time);
+        let (source, shim) = (project_root().join("tests/server/support/clock.c"), clock.path("clock.so"));
+        assert!(Command::new("cc").args(["-shared", "-fPIC", "-o", &shim]).arg(source).status().unwrap().success());
+        clock.shift(0);
         clock
     }
 
-    /// To an offset from the true time, such as `-1h`, or to a date, at which the clock then stands still.
-    pub fn set(&self, time: &str) {
-        fs::write(self.0.path().join("next"), time).unwrap();
-        fs::rename(self.0.path().join("next"), self.0.path().join("time")).unwrap();
+    pub fn stopped_at(time: i64) -> Self {
+        let clock = Self::new();
+        clock.stop_at(time);
+        clock
+    }
+
+    /// Runs this far ahead of the true time.
+    pub fn shift(&self, offset: i64) {
+        self.set([1, offset, 0]);
+    }
+
+    pub fn stop_at(&self, time: i64) {
+        self.set([0, time, 0]);
+    }
+
+    /// Tells the true time, but makes the server lose this long after each look.
+    pub fn stall(&self, pause: i64) {
+        self.set([1, 0, pause]);
     }
 
     pub fn server(&self) -> ServerBuilder {
-        let probe = Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
-        let library = String::from_utf8(probe.expect("faketime is installed").stdout).unwrap();
-        Server::builder()
-            // libc's malloc goes first: a shared jemalloc, as in Debian's Redis, deadlocks with libfaketime at start-up.
-            .env("LD_PRELOAD", &format!("{} libc.so.6", library.trim()))
-            .env("FAKETIME_TIMESTAMP_FILE", self.0.path().join("time").to_str().unwrap())
-            .env("FAKETIME_NO_CACHE", "1")
-            .env("DONT_FAKE_MONOTONIC", "1")
-            .env("TZ", "UTC")
+        // jemalloc's thread sleeps until a time that it reads from this clock, and would spin.
+        let builder = Server::builder().config("jemalloc-bg-thread no");
+        builder.env("LD_PRELOAD", &self.path("clock.so")).env("CLOCK_FILE", &self.path("time"))
+    }
+
+    fn set(&self, setting: [i64; 3]) {
+        fs::write(self.path("next"), setting.map(i64::to_ne_bytes).as_flattened()).unwrap();
+        fs::rename(self.path("next"), self.path("time")).unwrap();
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
     }
 }

@@ -1,6 +1,6 @@
 //! What many tests need.
 
-mod clock;
+pub mod clock;
 mod every_kind;
 mod fuse;
 
@@ -8,7 +8,6 @@ use std::ops::RangeBounds;
 
 use testkit::{Client, Reply, Server, Version, wait_until};
 
-pub use clock::Clock;
 pub use every_kind::EveryKind;
 pub use fuse::Fuse;
 

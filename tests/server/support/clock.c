@@ -1,0 +1,37 @@
+/* Preloaded into a server: its wall clock, as the file named by CLOCK_FILE has it at each look. */
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+static int64_t micros(void) {
+    struct { int64_t runs, offset, stall; } setting;
+    int file = open(getenv("CLOCK_FILE"), O_RDONLY);
+    if (read(file, &setting, sizeof setting) != sizeof setting) abort();
+    close(file);
+    struct timespec now;
+    syscall(SYS_clock_gettime, CLOCK_REALTIME, &now);
+    if (setting.stall) usleep(setting.stall);
+    return setting.offset + setting.runs * (now.tv_sec * 1000000 + now.tv_nsec / 1000);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    if (clock != CLOCK_REALTIME) return syscall(SYS_clock_gettime, clock, time);
+    int64_t now = micros();
+    *time = (struct timespec){now / 1000000, now % 1000000 * 1000};
+    return 0;
+}
+
+int gettimeofday(struct timeval *time, void *zone) {
+    int64_t now = micros();
+    *time = (struct timeval){now / 1000000, now % 1000000};
+    return zone ? syscall(SYS_gettimeofday, NULL, zone) : 0;
+}
+
+time_t time(time_t *result) {
+    time_t now = micros() / 1000000;
+    return result ? (*result = now) : now;
+}
