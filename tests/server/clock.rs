@@ -27,6 +27,7 @@ fn a_step_back_lengthens_leases_but_fences_rise_and_waits_end() {
     wait_until("the wait has begun", || server.stat("waiters") + server.stat("wait_timeouts") > 0);
     clock.shift(-HOUR);
     assert_eq!(waiter.read(), Reply::Nil);
+    clock.wait_for(&server);
     assert_in(server.call("LOCK.CHECK k a").int(), 3_600_000..=4_200_000);
     assert_eq!(server.hold("next", "a"), fence + 1);
     server.call("LOCK.ACQUIRE brief 20").grant();
@@ -38,6 +39,7 @@ fn a_step_forward_does_not_shorten_the_grace() {
     let clock = Clock::new();
     let server = clock.server().config("lock.failover-grace 600000").start();
     clock.shift(HOUR);
+    clock.wait_for(&server);
     assert_eq!(server.call("LOCK.ACQUIRE k 1000"), Reply::Nil);
 }
 

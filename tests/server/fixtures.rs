@@ -49,6 +49,7 @@ fn assert_rich(server: &Server, clock: &Clock) {
     assert_eq!((server.holder("rich", "state").text(), seconds(&server.holder("rich", "ttl"))), ("minhold".into(), 10));
 
     clock.stop_at(FIRST + 75 * SECOND);
+    clock.wait_for(server);
     assert_eq!(server.call("LOCK.RELEASE rich nobody"), 0);
     let log = server.call("LOCK.LOG MATCH rich");
     let ending = |entry: &Reply| ["owner", "event", "reason"].map(|name| entry.field(name).text()).join(" ");

@@ -2,11 +2,13 @@
 //!
 //! Not libfaketime: each killed server would leave it a semaphore that breaks the next process with that id.
 
+use std::cell::Cell;
 use std::fs;
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use tempfile::TempDir;
-use testkit::{Server, ServerBuilder, project_root};
+use testkit::{Server, ServerBuilder, project_root, wait_until};
 
 pub const MS: i64 = 1000;
 pub const SECOND: i64 = 1000 * MS;
@@ -14,12 +16,15 @@ pub const HOUR: i64 = 3600 * SECOND;
 /// 2026-01-01 00:00:00 UTC.
 pub const NEW_YEAR: i64 = 1_767_225_600 * SECOND;
 
-pub struct Clock(TempDir);
+pub struct Clock {
+    dir: TempDir,
+    setting: Cell<[i64; 3]>,
+}
 
 impl Clock {
     /// It starts at the true time.
     pub fn new() -> Self {
-        let clock = Self(TempDir::new().unwrap());
+        let clock = Self { dir: TempDir::new().unwrap(), setting: Cell::default() };
         let (source, shim) = (project_root().join("tests/server/support/clock.c"), clock.path("clock.so"));
         assert!(Command::new("cc").args(["-shared", "-fPIC", "-o", &shim]).arg(source).status().unwrap().success());
         clock.shift(0);
@@ -46,6 +51,13 @@ impl Clock {
         self.set([1, 0, pause]);
     }
 
+    /// Waits until the server has seen a step of many seconds. Valkey looks at the clock only once a millisecond.
+    pub fn wait_for(&self, server: &Server) {
+        let [runs, offset, _] = self.setting.get();
+        let now = || offset + runs * UNIX_EPOCH.elapsed().unwrap().as_micros() as i64;
+        wait_until("the server sees the step", || (server.client().time_ms() * MS - now()).abs() < SECOND);
+    }
+
     pub fn server(&self) -> ServerBuilder {
         // jemalloc's thread sleeps until a time that it reads from this clock, and would spin.
         let builder = Server::builder().config("jemalloc-bg-thread no");
@@ -53,11 +65,12 @@ impl Clock {
     }
 
     fn set(&self, setting: [i64; 3]) {
+        self.setting.set(setting);
         fs::write(self.path("next"), setting.map(i64::to_ne_bytes).as_flattened()).unwrap();
         fs::rename(self.path("next"), self.path("time")).unwrap();
     }
 
     fn path(&self, name: &str) -> String {
-        self.0.path().join(name).to_str().unwrap().into()
+        self.dir.path().join(name).to_str().unwrap().into()
     }
 }
