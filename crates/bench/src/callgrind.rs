@@ -8,6 +8,7 @@ use testkit::{Client, Server};
 
 use crate::lab::{Lab, Side};
 use crate::lua;
+use crate::stats::median;
 
 /// `CONFIG GET dir` is the one command here that calls `getcwd`, so it cuts the count at an exact place in the
 /// stream of commands, even in a server without symbols.
@@ -62,6 +63,17 @@ impl Drop for Callgrind {
     fn drop(&mut self) {
         self.server.kill();
     }
+}
+
+/// The medians of a table's cells over several runs, each on servers of its own: a server seeds its hash tables at
+/// random, which moves a count by a percent or so.
+pub async fn medians(lab: &Lab, mut run: impl AsyncFnMut() -> Vec<Vec<f64>>) -> Vec<Vec<f64>> {
+    let mut runs = Vec::new();
+    for _ in 0..lab.size(5, 1) {
+        runs.push(run().await);
+    }
+    let cell = |row: usize, column: usize| median(runs.iter().map(|rows| rows[row][column]));
+    runs[0].iter().enumerate().map(|(row, cells)| (0..cells.len()).map(|column| cell(row, column)).collect()).collect()
 }
 
 fn file_name(name: &str) -> String {

@@ -4,16 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use testkit::{Server, ServerBuilder};
 
 use crate::lua;
 
 /// Far more than any section takes on a busy machine; a reply that never comes ends the run here.
 const SECTION_LIMIT: Duration = Duration::from_secs(900);
-
-/// The largest crowd is 5,000 clients.
-const OPEN_FILES: u64 = 10_240;
 
 /// Rivals run on servers without the module, or they would pay for its listening to keyspace events.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,13 +73,6 @@ pub fn version_of(program: &Path) -> Result<String, String> {
     let output = Command::new(program).arg("--version").output();
     let output = output.map_err(|error| format!("cannot run {program:?}: {error}"))?;
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
-/// The servers inherit the limit.
-pub fn allow_many_connections() -> Result<(), String> {
-    let limit = getrlimit(Resource::Nofile);
-    let raised = Rlimit { current: limit.current.map(|files| files.max(OPEN_FILES)), ..limit };
-    setrlimit(Resource::Nofile, raised).map_err(|error| format!("cannot allow {OPEN_FILES} open files: {error}"))
 }
 
 /// Runs every client on this one thread, which leaves the other core to the server.

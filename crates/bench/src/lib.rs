@@ -41,7 +41,7 @@ fn run(options: &Options) -> Result<(), String> {
     if sections.iter().any(|section| section.needs_valgrind()) {
         lab::version_of("valgrind".as_ref()).map_err(|cause| format!("{cause}; it counts the instructions"))?;
     }
-    lab::allow_many_connections()?;
+    testkit::allow_many_connections();
     let labs = options.servers().into_iter().map(|binary| Lab::new(binary, options.smoke(), options.keep()));
     let labs = labs.collect::<Result<Vec<_>, _>>()?;
 

@@ -34,7 +34,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Lifts this process's limit on open files as far as it may go.
+/// Lifts this process's limit on open files to 10,240, as far as it may. Servers inherit it.
 pub fn allow_many_connections() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);

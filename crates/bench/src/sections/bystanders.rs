@@ -1,6 +1,6 @@
 //! What the module costs commands that have nothing to do with locks.
 
-use crate::callgrind::Callgrind;
+use crate::callgrind::{self, Callgrind};
 use crate::connection::Connection;
 use crate::lab::{Lab, Side};
 use crate::report::Bound::AtMost;
@@ -38,8 +38,21 @@ fn set_ex(key: &str) -> Step {
 }
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
+    let costs = callgrind::medians(lab, async || without_and_with(lab).await).await;
+    for (command, cost) in COMMANDS.iter().zip(&costs) {
+        let label = format!("Instructions added to other people's {}", command.name);
+        report.target(label, Some((cost[1] / cost[0] - 1.0) * 100.0), AtMost(command.most_added_percent), "%");
+    }
+    let rows = COMMANDS.iter().map(|command| command.name).zip(costs);
+    report.tables.push(Table::new("Other commands, instructions without / with the module", &[0, 0], rows));
+}
+
+async fn without_and_with(lab: &Lab) -> Vec<Vec<f64>> {
     let keys = lab.size(5000, 50);
-    let without = costs(&Callgrind::start(lab, Side::Rival), "without module", keys).await;
+    // Both servers hold a lock, since on Redis 7.0 the first key with a TTL makes every look-up dearer.
+    let callgrind = Callgrind::start(lab, Side::Rival);
+    Connection::open(&callgrind.server).await.run(&Step::set_nx(LOCK, &owner(), TTL_MS)).await;
+    let without = costs(&callgrind, "without module", keys).await;
 
     // A module with nobody waiting could ignore other keys altogether, which would flatter it.
     let callgrind = Callgrind::start(lab, Side::Ours);
@@ -47,14 +60,7 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     waiter.run(&Step::acquire(LOCK, &owner(), TTL_MS, "")).await;
     waiter.block_on(&Step::queue(LOCK, &owner(), TTL_MS, "")).await;
     let with = costs(&callgrind, "with module", keys).await;
-
-    let mut rows = Vec::new();
-    for ((command, without), with) in COMMANDS.iter().zip(without).zip(with) {
-        let label = format!("Instructions added to other people's {}", command.name);
-        report.target(label, Some((with / without - 1.0) * 100.0), AtMost(command.most_added_percent), "%");
-        rows.push((command.name, vec![without, with]));
-    }
-    report.tables.push(Table::new("Other commands, instructions without / with the module", &[0, 0], rows));
+    without.into_iter().zip(with).map(|(without, with)| vec![without, with]).collect()
 }
 
 async fn costs(callgrind: &Callgrind, setting: &str, keys: usize) -> Vec<f64> {

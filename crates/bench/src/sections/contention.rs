@@ -10,7 +10,7 @@ use crate::report::{Report, Table};
 use crate::stats::{interleave, median};
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
-    let (rounds, window) = lab.size((5, Duration::from_millis(400)), (1, Duration::from_millis(20)));
+    let (rounds, window) = lab.size((11, Duration::from_millis(400)), (1, Duration::from_millis(20)));
     let servers = Sides::new(|side| lab.start(side, ""));
     for &clients in lab.size(&[8, 64, 512][..], &[8, 64]) {
         let sample = async |kind: &Kind| contend(kind.clients(servers.of(kind.side()), clients).await, window).await;

@@ -45,7 +45,7 @@ fn with_replica(lab: &Lab, side: Side) -> Vec<Server> {
 
 /// For each recipe, the median µs per use on each server of its side, of which the first is the primary.
 async fn cost(lab: &Lab, sides: &Sides<Vec<Server>>, recipes: &[Recipe]) -> Vec<(&'static str, Vec<f64>)> {
-    let (rounds, uses) = lab.size((15, 5000), (1, 100));
+    let (rounds, uses) = lab.size((45, 3000), (1, 100));
     let samples = interleave(rounds, recipes, async |recipe| {
         let servers = sides.of(recipe.side());
         let (primary, replicas) = servers.split_first().expect("a primary");
