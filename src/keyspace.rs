@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::{mem, ptr};
 
-use lock_engine::{Bytes, Content, Event, Gate, Key, Lock, Server, Slot, encoding};
+use lock_engine::{Bytes, Content, Event, Gate, Key, Lock, Server, Slot};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
@@ -14,14 +15,25 @@ use crate::stored::{self, LeaseLock};
 /// A write that does nothing: Redis refuses it whenever it would refuse a client's write to that key.
 pub const GATE_COMMAND: &CStr = c"lock._gate";
 
+pub const RELEASE_COMMAND: &CStr = c"lock.release";
+
 static NO_LOCK: Lock = Lock::EMPTY;
+
+/// What has the keyspace open. Where the running command says all that its outcome would, it is replicated as it came,
+/// which costs Redis far less than building another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Running {
+    /// A command from the primary or the AOF.
+    Replay,
+    /// A client's `LOCK.RELEASE`.
+    Release,
+    Other,
+}
 
 pub struct Keyspace<'a> {
     ctx: &'a Context,
     pub flags: Flags,
-    /// Set for `LOCK.RELEASE`. If it removes a lock's one place, the request says all that its outcome would, and
-    /// passing it on as it came costs Redis a tenth of building another command.
-    pub may_forward_release: bool,
+    pub running: Running,
     db: Cell<u32>,
     /// The command's first argument, which saves making a string for the usual key.
     first_arg: Option<(Str<'a>, &'a [u8])>,
@@ -33,7 +45,7 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn new(ctx: &'a Context, first_arg: Option<(Str<'a>, &'a [u8])>) -> Self {
         let (flags, db) = (ctx.flags(), Cell::new(ctx.db()));
-        Self { ctx, flags, may_forward_release: false, db, first_arg, all_gates_open: Cell::new(false) }
+        Self { ctx, flags, running: Running::Other, db, first_arg, all_gates_open: Cell::new(false) }
     }
 
     pub fn db(&self) -> u32 {
@@ -42,21 +54,21 @@ impl<'a> Keyspace<'a> {
 
     /// Also selects the key's database. Only a timer ever leaves the one that it began in.
     #[inline(always)]
-    fn name(&self, key: &Key) -> Name<'a> {
-        if self.db.replace(key.db) != key.db {
-            self.ctx.select(key.db);
+    fn name(&self, db: u32, name: &[u8]) -> Name<'a> {
+        if self.db.replace(db) != db {
+            self.ctx.select(db);
         }
         match self.first_arg {
-            Some((string, bytes)) if *bytes == *key.name => Name::lent(string),
-            _ => Name::copy(&key.name),
+            Some((string, bytes)) if ptr::eq(bytes, name) || bytes == name => Name::lent(string),
+            _ => Name::copy(name),
         }
     }
 
     #[inline(always)]
-    fn slot(&self, key: &Key, write: bool) -> KeySlot<'a> {
-        let name = self.name(key);
+    fn slot(&self, db: u32, name: &[u8], write: bool) -> KeySlot<'a> {
+        let name = self.name(db, name);
         let key = Some(self.ctx.open(name.as_str(), write));
-        KeySlot { ctx: self.ctx, key, name, new_lock: None, may_forward_release: self.may_forward_release }
+        KeySlot { ctx: self.ctx, key, name, new_lock: None, running: self.running }
     }
 }
 
@@ -64,12 +76,12 @@ impl<'a> Server for Keyspace<'a> {
     type Slot = KeySlot<'a>;
 
     #[inline(always)]
-    fn open(&self, key: &Key) -> KeySlot<'a> {
-        self.slot(key, true)
+    fn open(&self, db: u32, name: &[u8]) -> KeySlot<'a> {
+        self.slot(db, name, true)
     }
 
     fn peek(&self, key: &Key) -> KeySlot<'a> {
-        self.slot(key, false)
+        self.slot(key.db, &key.name, false)
     }
 
     fn gate(&self, key: &Key) -> Gate {
@@ -81,7 +93,7 @@ impl<'a> Server for Keyspace<'a> {
         } else if self.flags.is_loading() || host::writes_are_paused() {
             return Gate::Paused;
         }
-        if let Some(error) = self.ctx.call_checked(GATE_COMMAND, self.name(key).as_str()).error() {
+        if let Some(error) = self.ctx.call_checked(GATE_COMMAND, self.name(key.db, &key.name).as_str()).error() {
             return Gate::Closed(String::from_utf8_lossy(error).trim_start_matches("ERR ").into());
         }
         self.all_gates_open.set(!self.flags.is_cluster());
@@ -108,7 +120,15 @@ pub struct KeySlot<'a> {
     name: Name<'a>,
     /// Stays out of the keyspace until it can be given its expiry.
     new_lock: Option<Box<Lock>>,
-    may_forward_release: bool,
+    running: Running,
+}
+
+impl KeySlot<'_> {
+    #[inline(always)]
+    fn store(&self, key: &mut host::Key<'_, LeaseLock>, lock: Box<Lock>) {
+        lock_names::add(self.name.as_str().bytes());
+        key.set_value(lock);
+    }
 }
 
 impl Slot for KeySlot<'_> {
@@ -133,22 +153,44 @@ impl Slot for KeySlot<'_> {
     }
 
     #[inline(always)]
+    fn commit_new(&mut self, lock: Lock, batch: &[u8]) {
+        let (Some(mut key), Some(expiry_ms)) = (self.key.take(), stored::key_expiry_ms(&lock)) else { return };
+        self.store(&mut key, Box::new(lock));
+        key.set_expiry_ms(expiry_ms);
+        self.ctx.replicate(LeaseLock::REBUILD_COMMAND, self.name.as_str(), batch);
+        key.close_modified();
+    }
+
+    #[inline]
     fn commit(&mut self, batch: &[u8]) {
         let expiry_ms = stored::key_expiry_ms(self.lock());
         let (Some(mut key), false) = (self.key.take(), batch.is_empty()) else { return };
         if let Some(expiry_ms) = expiry_ms {
             if let Some(lock) = self.new_lock.take() {
-                lock_names::add(self.name.as_str().bytes());
-                key.set_value(lock);
+                self.store(&mut key, lock);
             }
             key.set_expiry_ms(expiry_ms);
         } else if key.kind() == KeyKind::Ours {
             key.delete();
         }
-        if expiry_ms.is_none() && self.may_forward_release && encoding::is_one_release(batch) {
+        if self.running == Running::Replay {
             self.ctx.replicate_request();
         } else {
             self.ctx.replicate(LeaseLock::REBUILD_COMMAND, self.name.as_str(), batch);
+        }
+        key.close_modified();
+    }
+
+    #[inline(always)]
+    fn commit_last_release(&mut self, owner: &[u8]) {
+        let Some(mut key) = self.key.take() else { return };
+        // Or its removal would be logged as somebody's deletion.
+        key.value_mut().map(mem::take);
+        key.delete();
+        if self.running == Running::Release {
+            self.ctx.replicate_request();
+        } else {
+            self.ctx.replicate(RELEASE_COMMAND, self.name.as_str(), owner);
         }
         key.close_modified();
     }

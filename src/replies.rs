@@ -1,6 +1,6 @@
 //! From a typed reply to the wire.
 
-use lock_engine::{Answer, ClientId, Error, HolderInfo, Info, LogEntry, Reply, WaiterInfo};
+use lock_engine::{Answer, ClientId, Error, Grant, HolderInfo, Info, LogEntry, Reply, WaiterInfo};
 
 use crate::host::{self, Context};
 
@@ -12,22 +12,24 @@ enum Field<'a> {
 
 use Field::{Maybe, Number, Text};
 
-#[inline(always)]
 pub fn send(ctx: &Context, answer: &Answer) {
     match answer {
         Ok(Reply::Nil) => ctx.reply_nil(),
         Ok(Reply::Number(number)) => ctx.reply_number(*number),
-        Ok(Reply::Grant(grant)) => {
-            ctx.reply_array(3);
-            ctx.reply_bytes(&grant.owner);
-            ctx.reply_number(grant.fence);
-            ctx.reply_number(grant.valid_ms);
-        }
+        Ok(Reply::Grant(grant)) => send_grant(ctx, grant),
         Ok(Reply::Info(lock)) => info(ctx, lock),
         Ok(Reply::Log(entries)) => list(ctx, entries, log_entry),
         Ok(Reply::Blocked) => {}
         Err(error) => send_error(ctx, error),
     }
+}
+
+#[inline(always)]
+pub fn send_grant(ctx: &Context, grant: &Grant) {
+    ctx.reply_array(3);
+    ctx.reply_bytes(&grant.owner);
+    ctx.reply_number(grant.fence);
+    ctx.reply_number(grant.valid_ms);
 }
 
 #[cold]

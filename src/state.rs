@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, PoisonError, TryLockError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use lock_engine::{Answer, Caller, ClientId, Engine, Error, Micros, Notice, Now, Reply, Request, Step};
+use lock_engine::{Answer, Caller, ClientId, Engine, Error, Lean, Micros, Notice, Now, Reply, Request, Step};
 
 use crate::host::{self, Alarm, Blocked, Blocking, Context, Timer};
 use crate::keyspace::Keyspace;
@@ -41,7 +41,7 @@ pub fn now() -> Now {
 
 /// `None` if the engine is in use further up the stack.
 #[inline(always)]
-fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
+fn borrow() -> Option<MutexGuard<'static, State>> {
     let mut state = match STATE.try_lock() {
         Ok(state) => state,
         // A bug in one command must not take every lock out of service.
@@ -49,10 +49,26 @@ fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
         Err(TryLockError::WouldBlock) => return None,
     };
     state.engine.settings = settings::current();
-    let now = now();
+    Some(state)
+}
+
+fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
+    let (mut state, now) = (borrow()?, now());
     let result = work(&mut state, now);
     state.follow_up(now);
     Some(result)
+}
+
+/// Tries the engine's short cut.
+#[inline(always)]
+pub fn lean<'a, R>(keyspace: &Keyspace<'a>, work: impl FnOnce(Lean<'_, Keyspace<'a>>) -> Option<R>) -> Option<R> {
+    let mut state = borrow()?;
+    let (db, wall) = (keyspace.db(), host::wall_micros());
+    let result = work(Lean { engine: &mut state.engine, server: keyspace, db, wall, steady: &host::monotonic_micros });
+    if HAS_NOTICES.load(Relaxed) {
+        state.follow_up(now());
+    }
+    result
 }
 
 pub fn with_engine<R>(work: impl FnOnce(&mut Engine, Now) -> R) -> Option<R> {
@@ -60,21 +76,22 @@ pub fn with_engine<R>(work: impl FnOnce(&mut Engine, Now) -> R) -> Option<R> {
 }
 
 /// Runs a client's request, and blocks the client if that is the answer.
-#[inline(always)]
 pub fn execute(ctx: &Context, keyspace: &Keyspace<'_>, request: &Request) -> Answer {
-    let client = ClientId::new(ctx.client_id()).unwrap_or(ClientId::MAX);
+    let client = client(ctx);
     let caller = Caller { client, may_block: keyspace.flags.may_block(), in_script: keyspace.flags.in_script() };
-    let answer = with_state(
-        #[inline(always)]
-        |state, now| {
-            let answer = Step::new(&mut state.engine, keyspace, now).execute(caller, request);
-            if matches!(answer, Ok(Reply::Blocked)) {
-                state.blocked.insert(client, ctx.block());
-            }
-            answer
-        },
-    );
+    let answer = with_state(|state, now| {
+        let answer = Step::new(&mut state.engine, keyspace, now).execute(caller, request);
+        if matches!(answer, Ok(Reply::Blocked)) {
+            state.blocked.insert(client, ctx.block());
+        }
+        answer
+    });
     answer.unwrap_or(Err(Error::Reentered))
+}
+
+#[inline]
+pub fn client(ctx: &Context) -> ClientId {
+    ClientId::new(ctx.client_id()).unwrap_or(ClientId::MAX)
 }
 
 pub fn notice(notice: Notice) {
@@ -90,7 +107,6 @@ pub fn has_legacy_waiters() -> bool {
 }
 
 impl State {
-    #[inline(always)]
     fn follow_up(&mut self, now: Now) {
         if HAS_NOTICES.load(Relaxed) {
             self.take_in_notices(now);

@@ -30,7 +30,8 @@ impl DataType for LeaseLock {
     type Value = Lock;
     const NAME: &CStr = c"leaselock";
     const VERSION: u8 = encoding::VERSION;
-    const REBUILD_COMMAND: &CStr = c"lock._apply";
+    /// For "changes". Short, because Redis splits and hashes the name for each command that is replicated.
+    const REBUILD_COMMAND: &CStr = c"lock._c";
 
     fn parts(lock: &Lock, emit: impl FnMut(&[u8])) {
         encoding::snapshot(lock, emit);
@@ -67,12 +68,17 @@ impl DataType for LeaseLock {
     }
 
     #[inline]
-    fn unlinked(db: u32, key: &[u8], lock: &Lock) {
+    fn unlinked<'a>(lock: &Lock, key: impl FnOnce() -> (u32, &'a [u8])) {
         // An empty lock is one that we are deleting ourselves.
         if !lock.is_empty() {
-            state::notice(Notice::removed(Key::new(db, key), lock, state::now(), settings::current().log_length));
+            report_removal(key(), lock);
         }
     }
+}
+
+#[inline(never)]
+fn report_removal((db, name): (u32, &[u8]), lock: &Lock) {
+    state::notice(Notice::removed(Key::new(db, name), lock, state::now(), settings::current().log_length));
 }
 
 fn check_version(version: u64) -> Result<(), Malformed> {

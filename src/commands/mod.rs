@@ -3,12 +3,11 @@
 mod replay;
 mod table;
 
-use lock_engine::parse::{self, Args, Exec, Parser, quoted};
-use lock_engine::{Error, Request};
+use lock_engine::parse::{self, Args, Exec, Parser, PlainAcquire, quoted};
 use smallvec::SmallVec;
 
 use crate::host::{Argv, Context};
-use crate::keyspace::Keyspace;
+use crate::keyspace::{Keyspace, Running};
 use crate::{replies, settings, state};
 use replay::{apply, is_replayed, replay};
 
@@ -19,46 +18,71 @@ pub fn register(ctx: &Context) -> Result<(), &'static str> {
 /// The arguments after the command's name.
 type Words<'a> = SmallVec<[&'a [u8]; 12]>;
 
-#[inline(always)]
-fn prepare<'a, 'w>(ctx: &'a Context, argv: Argv<'a>, words: &'w mut Words<'a>) -> (Keyspace<'a>, Args<'w>) {
-    argv[1..].iter().for_each(|arg| words.push(arg.bytes()));
-    let keyspace = Keyspace::new(ctx, argv.get(1).copied().zip(words.first().copied()));
-    let args = Args::new(words, keyspace.db(), settings::current().max_ttl_ms);
-    (keyspace, args)
-}
-
 fn words(argv: Argv<'_>) -> Words<'_> {
-    argv[1..].iter().map(|arg| arg.bytes()).collect()
+    let mut words = Words::new();
+    argv[1..].iter().for_each(|arg| words.push(arg.bytes()));
+    words
 }
 
-/// Inlined down to the engine's rule, so that each handler has only its own request's code, and no copy of the request.
 #[inline(always)]
-fn answer(ctx: &Context, keyspace: &Keyspace<'_>, request: &Result<Request, Error>) {
-    match request {
+fn keyspace<'a>(ctx: &'a Context, argv: Argv<'a>) -> Keyspace<'a> {
+    Keyspace::new(ctx, argv.get(1).map(|&first| (first, first.bytes())))
+}
+
+fn run(ctx: &Context, argv: Argv<'_>, parse: Parser) {
+    answer(ctx, &keyspace(ctx, argv), argv, parse);
+}
+
+#[inline(never)]
+fn answer(ctx: &Context, keyspace: &Keyspace<'_>, argv: Argv<'_>, parse: Parser) {
+    match &parse(Args::new(&words(argv), keyspace.db(), settings::current().max_ttl_ms)) {
         Ok(request) => replies::send(ctx, &state::execute(ctx, keyspace, request)),
         Err(error) => replies::send_error(ctx, error),
     }
 }
 
+/// `LOCK.ACQUIRE`.
 #[inline(always)]
-fn run(ctx: &Context, argv: Argv<'_>, parse: Parser) {
-    let mut words = Words::new();
-    let (keyspace, args) = prepare(ctx, argv, &mut words);
-    answer(ctx, &keyspace, &parse(args));
+fn acquire(ctx: &Context, argv: Argv<'_>) {
+    let Some(request) = PlainAcquire::parse(&argv[1..], settings::current().max_ttl_ms) else {
+        return run(ctx, argv, parse::acquire::<false>);
+    };
+    let (keyspace, client) = (Keyspace::new(ctx, Some((argv[1], request.key))), state::client(ctx));
+    match &state::lean(
+        &keyspace,
+        #[inline(always)]
+        |lean| lean.acquire(client, request),
+    ) {
+        Some(grant) => replies::send_grant(ctx, grant),
+        None => answer(ctx, &keyspace, argv, parse::acquire::<false>),
+    }
 }
 
-/// `LOCK.RELEASE`, which may also come from the primary: see [`Keyspace::may_forward_release`].
+/// `LOCK.RELEASE`, which may also come from the primary.
 #[inline(always)]
 fn release(ctx: &Context, argv: Argv<'_>) {
-    let mut words = Words::new();
-    let (mut keyspace, args) = prepare(ctx, argv, &mut words);
+    let key = argv[1].bytes();
+    let mut keyspace = Keyspace::new(ctx, Some((argv[1], key)));
+    keyspace.running = Running::Release;
     if is_replayed(ctx, &keyspace) {
-        return replay(ctx, &keyspace, argv, |step, key, owner, news| {
-            step.replay_last_release(key, &owner.into(), news)
-        });
+        replay(ctx, &mut keyspace, argv, |step, key, owner, news| step.replay_last_release(key, &owner.into(), news));
+    } else if let [_, _, owner] = argv
+        && release_lean(&keyspace, key, owner.bytes())
+    {
+        ctx.reply_number(1);
+    } else {
+        answer(ctx, &keyspace, argv, parse::release::<false>);
     }
-    keyspace.may_forward_release = true;
-    answer(ctx, &keyspace, &parse::release::<false>(args));
+}
+
+#[inline(always)]
+fn release_lean(keyspace: &Keyspace<'_>, key: &[u8], owner: &[u8]) -> bool {
+    state::lean(
+        keyspace,
+        #[inline(always)]
+        |lean| lean.release(key, owner).then_some(()),
+    )
+    .is_some()
 }
 
 /// For commands that begin `numkeys key [key ...]`.
@@ -73,21 +97,19 @@ fn run_counted(ctx: &Context, argv: Argv<'_>, parse: Parser) {
 
 /// `LOCK.EXEC`. The command runs while the engine is free, since it may well touch a lock's key.
 fn exec(ctx: &Context, argv: Argv<'_>) {
-    let command = Exec::command_start(&words(argv)).map(|start| &argv[1 + start..]);
+    let words = words(argv);
     if ctx.wants_keys() {
         ctx.declare_written_key(1);
-        return command.iter().for_each(|command| ctx.declare_keys_of(command, argv.len() - command.len()));
+        return Exec::command_start(&words).iter().for_each(|start| ctx.declare_keys_of(&argv[1 + start..], 1 + start));
     }
-    let mut words = Words::new();
-    let (keyspace, args) = prepare(ctx, argv, &mut words);
-    let guarded = Exec::parse(args).and_then(|exec| {
-        state::execute(ctx, &keyspace, &exec.guard())?;
-        Ok((exec, command?))
-    });
-    let (exec, command) = match guarded {
-        Ok(guarded) => guarded,
+    let keyspace = Keyspace::new(ctx, Some((argv[1], words[0])));
+    let guarded = Exec::parse(Args::new(&words, keyspace.db(), 0))
+        .and_then(|exec| state::execute(ctx, &keyspace, &exec.guard()).map(|_| exec));
+    let exec = match guarded {
+        Ok(exec) => exec,
         Err(error) => return replies::send_error(ctx, &error),
     };
+    let command = &argv[1 + exec.command_start..];
     let Some(reply) = ctx.call_for_client(command) else {
         return ctx.reply_error(&format!("ERR unknown command {}", quoted(command[0].bytes())));
     };
@@ -96,7 +118,10 @@ fn exec(ctx: &Context, argv: Argv<'_>) {
         return ctx.reply_error(&format!("NOPERM {}", cause.escape_ascii()));
     }
     reply.forward();
-    if let Some(release) = exec.release().filter(|_| reply.error().is_none()) {
+    if let Some(release) = exec.release()
+        && reply.error().is_none()
+        && !release_lean(&keyspace, words[0], words[1])
+    {
         // It fails only if the command has replaced the lock with another type, and then the hold is over anyway.
         drop(state::execute(ctx, &keyspace, &release));
     }

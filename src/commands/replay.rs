@@ -5,7 +5,7 @@ use lock_engine::parse::quoted;
 use lock_engine::{Error, Key, Step};
 
 use crate::host::{self, Argv, Context};
-use crate::keyspace::Keyspace;
+use crate::keyspace::{Keyspace, Running};
 use crate::{replies, state};
 
 /// The id that Redis gives to the client that replays the AOF.
@@ -19,17 +19,18 @@ pub fn is_replayed(ctx: &Context, keyspace: &Keyspace<'_>) -> bool {
     keyspace.flags.is_replicated() || ctx.client_id() == AOF_CLIENT
 }
 
-/// `LOCK._APPLY key batch`.
+/// `LOCK._C key batch`.
 pub fn apply(ctx: &Context, argv: Argv<'_>) {
-    let keyspace = Keyspace::new(ctx, Some((argv[1], argv[1].bytes())));
+    let mut keyspace = Keyspace::new(ctx, Some((argv[1], argv[1].bytes())));
     if is_replayed(ctx, &keyspace) {
-        replay(ctx, &keyspace, argv, |step, key, batch, news| step.replay(key, batch, news));
+        replay(ctx, &mut keyspace, argv, |step, key, batch, news| step.replay(key, batch, news));
     } else {
-        ctx.reply_error("ERR LOCK._APPLY is for replication and the AOF only");
+        ctx.reply_error("ERR LOCK._C is for replication and the AOF only");
     }
 }
 
-pub fn replay(ctx: &Context, keyspace: &Keyspace<'_>, argv: Argv<'_>, apply: Apply) {
+pub fn replay(ctx: &Context, keyspace: &mut Keyspace<'_>, argv: Argv<'_>, apply: Apply) {
+    keyspace.running = Running::Replay;
     let (name, argument) = (argv[1].bytes(), argv[2].bytes());
     let (key, news) = (Key::new(keyspace.db(), name), !keyspace.flags.is_loading());
     match state::with_engine(|engine, now| apply(&mut Step::new(engine, keyspace, now), &key, argument, news)) {

@@ -6,10 +6,10 @@ use std::ffi::CStr;
 
 use lock_engine::parse;
 
-use super::{apply, exec, release, run, run_counted};
+use super::{acquire, apply, exec, release, run, run_counted};
 use crate::host::ArgKind::{Key, Number, OneOf, Pattern, Text, Token};
 use crate::host::{Arg, ArgKind, Command, DataType, KeySpec, handler};
-use crate::keyspace::GATE_COMMAND;
+use crate::keyspace::{GATE_COMMAND, RELEASE_COMMAND};
 use crate::stored::LeaseLock;
 
 const fn arg(name: &'static CStr, kind: ArgKind) -> Arg {
@@ -92,7 +92,7 @@ const ADMIN: Command = Command { categories: &["admin", "dangerous"], ..USUAL };
 pub const COMMANDS: [Command; 15] = [
     Command {
         name: c"lock.acquire",
-        handler: handler!(|ctx, argv| run(ctx, argv, parse::acquire::<false>)),
+        handler: handler!(acquire),
         arity: -3,
         flags: c"write deny-oom fast",
         categories: &["write", "blocking", "lock"],
@@ -109,7 +109,7 @@ pub const COMMANDS: [Command; 15] = [
         ..USUAL
     },
     Command {
-        name: c"lock.release",
+        name: RELEASE_COMMAND,
         handler: handler!(release),
         arity: -3,
         summary: c"Ends a hold or one of its entries, and hands the lock to the next waiter.",

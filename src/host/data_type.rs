@@ -35,8 +35,8 @@ pub trait DataType {
     fn load_extra(loader: &Loader, version: u64) -> Option<()>;
     fn memory_usage(value: &Self::Value) -> usize;
     fn free_effort(value: &Self::Value) -> usize;
-    /// The value is leaving its key, for any reason but a flush.
-    fn unlinked(db: u32, key: &[u8], value: &Self::Value);
+    /// The value is leaving its key, for any reason but a flush. `key` gives the database and the name.
+    fn unlinked<'a>(value: &Self::Value, key: impl FnOnce() -> (u32, &'a [u8]));
 }
 
 pub struct Saver(*mut RedisModuleIO);
@@ -172,10 +172,8 @@ unsafe extern "C" fn on_free_effort<T: DataType>(_key: *mut RedisModuleString, v
 unsafe extern "C" fn on_unlink<T: DataType>(key: *mut RedisModuleKeyOptCtx, value: *const c_void) {
     // SAFETY: Redis passes one of our values, and the key's description lasts for this call.
     unsafe {
-        visit::<T, _>(value, |value| {
-            let name = Str::new(api!(RedisModule_GetKeyNameFromOptCtx(key)));
-            T::unlinked(api!(RedisModule_GetDbIdFromOptCtx(key)) as u32, name.bytes(), value);
-        });
+        let name = || Str::new(api!(RedisModule_GetKeyNameFromOptCtx(key))).bytes();
+        visit::<T, _>(value, |value| T::unlinked(value, || (api!(RedisModule_GetDbIdFromOptCtx(key)) as u32, name())));
     }
 }
 

@@ -31,6 +31,13 @@ impl<'a> Str<'a> {
     }
 }
 
+impl AsRef<[u8]> for Str<'_> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// A key's name: lent where the command has it already, or else our own copy.
 pub struct Name<'a> {
     string: Str<'a>,

@@ -94,7 +94,7 @@ fn commands_are_in_the_standard_categories() {
     }
     let server = Server::start();
     assert_eq!(members(&server, "read"), "await check info");
-    assert_eq!(members(&server, "write"), "_apply _gate acquire convert exec macquire mrelease mrenew release renew");
+    assert_eq!(members(&server, "write"), "_c _gate acquire convert exec macquire mrelease mrenew release renew");
     assert_eq!(members(&server, "blocking"), "acquire await macquire");
     assert_eq!(members(&server, "admin"), "break log");
     assert_eq!(members(&server, "dangerous"), "break log");

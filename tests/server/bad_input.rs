@@ -55,7 +55,7 @@ fn every_command_cut_short_gets_an_error() {
         "LOCK.EXEC k a RELEASE PING",
         "LOCK.AWAIT k 1",
         "LOCK.BREAK k FENCE 1",
-        "LOCK._APPLY k batch",
+        "LOCK._C k batch",
     ] {
         let words: Vec<_> = command.split(' ').collect();
         for length in 1..words.len() {
@@ -91,8 +91,8 @@ fn no_client_may_send_the_internal_command() {
     server.hold("k", "a");
     let mut client = server.client();
     let break_all = [&[1, 8][..], &[0; 18]].concat();
-    assert_has(client.call_args(&[b"LOCK._APPLY", &b"k"[..], &break_all]).error(), "for replication and the AOF only");
-    let script = b"return redis.call('LOCK._APPLY', 'k', ARGV[1])";
+    assert_has(client.call_args(&[b"LOCK._C", &b"k"[..], &break_all]).error(), "for replication and the AOF only");
+    let script = b"return redis.call('LOCK._C', 'k', ARGV[1])";
     assert_has(client.call_args(&[b"EVAL", &script[..], b"0", &break_all]).error(), "for replication and the AOF only");
     assert_eq!(server.holders("k"), ["a"]);
 }

@@ -76,7 +76,7 @@ fn a_server_without_the_module_refuses_files_that_still_need_it() {
         server.ok("SAVE");
         edit_config(&server, without_module);
         let log = server.try_restart().unwrap_err().to_lowercase();
-        assert!(log.contains("'leaselock'") || log.contains("unknown command 'lock._apply'"), "{log}");
+        assert!(log.contains("'leaselock'") || log.contains("unknown command 'lock._c'"), "{log}");
     }
 }
 

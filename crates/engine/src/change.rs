@@ -1,8 +1,6 @@
 //! The only way that a lock is altered. The primary applies a change and sends it on; replicas and the AOF loader
 //! apply the very same, consulting neither clock nor limits, and so reach the very same value.
 
-use std::mem;
-
 use crate::bytes::Bytes;
 use crate::history::Cause;
 use crate::lock::Lock;
@@ -123,19 +121,17 @@ impl Lock {
     }
 
     fn sweep(&mut self, time: Micros, ended: &mut dyn FnMut(Ending<'_>)) {
-        // Dropping a whole crowd is much quicker than taking it apart.
-        if self.is_crowd() && self.end() <= Some(time) {
-            return mem::take(self).lapsed(time).filter(|place| place.is_hold()).map(Ending::lapse).for_each(ended);
-        }
-        while let Some((lapse, serial)) = self.next_lapse()
-            && lapse <= time
-            && let Some(place) = self.take(serial)
-        {
+        let mut mass = self.take_mass_lapse(time).into_iter();
+        while let Some(place) = mass.next().or_else(|| self.take_next_lapse(time)) {
             if place.is_hold() {
                 ended(Ending::lapse(&place));
                 self.vacate(place, time);
             }
         }
+    }
+
+    fn take_next_lapse(&mut self, time: Micros) -> Option<Place> {
+        self.take(self.next_lapse().filter(|&(lapse, _)| lapse <= time)?.1)
     }
 
     /// Puts back the place of a hold that has ended, if `MINHOLD` keeps it.

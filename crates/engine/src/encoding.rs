@@ -37,7 +37,6 @@ pub enum Malformed {
 }
 
 /// Adds a change to a batch, which may be empty.
-#[inline(always)]
 pub fn append(batch: &mut Vec<u8>, change: &Change) {
     if batch.is_empty() {
         batch.push(VERSION);
@@ -61,10 +60,10 @@ pub fn append(batch: &mut Vec<u8>, change: &Change) {
     };
 }
 
-/// Whether a batch is one release and nothing else.
-#[inline]
-pub fn is_one_release(batch: &[u8]) -> bool {
-    batch.first_chunk() == Some(&[VERSION, RELEASE]) && batch.len() == 2 + 2 * size_of::<u64>()
+/// Begins a batch with the change that puts `place`.
+#[inline(always)]
+pub(crate) fn put(batch: &mut Vec<u8>, place: &Place) {
+    Writer(batch).byte(VERSION).place(place);
 }
 
 /// A lock as it is stored: one batch a place, so that none is large.
@@ -72,7 +71,7 @@ pub fn snapshot(lock: &Lock, mut emit: impl FnMut(&[u8])) {
     let mut batch = Vec::new();
     for place in lock.places() {
         batch.clear();
-        Writer(&mut batch).byte(VERSION).place(place);
+        put(&mut batch, place);
         emit(&batch);
     }
 }
@@ -105,15 +104,18 @@ pub fn decode(batch: &[u8]) -> Result<Vec<Change>, Malformed> {
 struct Writer<'a>(&'a mut Vec<u8>);
 
 impl Writer<'_> {
+    #[inline(always)]
     fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
+    #[inline(always)]
     fn byte(&mut self, byte: u8) -> &mut Self {
         self.raw(&[byte])
     }
 
+    #[inline(always)]
     fn count(&mut self, count: usize) -> &mut Self {
         self.raw(&(count as u16).to_le_bytes())
     }
@@ -130,6 +132,7 @@ impl Writer<'_> {
         self.raw(&limit.0.to_le_bytes())
     }
 
+    #[inline(always)]
     fn text(&mut self, text: &[u8]) -> &mut Self {
         self.count(text.len()).raw(text)
     }

@@ -13,6 +13,7 @@ use crate::lock::Lock;
 use crate::place::{ClientId, Fence, Serial};
 use crate::queues::Queues;
 use crate::reply::Answer;
+use crate::server::Server;
 use crate::settings::Settings;
 use crate::ties::Ties;
 use crate::time::{Micros, Now, from_ms, to_ms};
@@ -81,12 +82,12 @@ impl Notice {
 
     pub fn removed(key: Key, lock: &Lock, now: Now, log_length: usize) -> Self {
         let mut endings = History::default();
-        for place in lock.holds() {
+        for place in lock.places().filter(|place| place.is_hold()) {
             let deletion = Ending { place, time: now.wall, cause: Some(Cause::Deleted), reason: b"" };
             let ending = if place.next_lapse() <= now.wall { Ending::lapse(place) } else { deletion };
             endings.ended(&key, &ending, log_length);
         }
-        Self::Removed(Box::new(Removal { key, endings, ties: lock.holds().filter_map(Ties::of).collect() }))
+        Self::Removed(Box::new(Removal { key, endings, ties: lock.places().filter_map(Ties::of).collect() }))
     }
 }
 
@@ -220,9 +221,21 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn grace_left(&self, now: Now) -> Micros {
+    pub(crate) fn grace_left(&self, steady: Micros) -> Micros {
         let grace = from_ms(self.settings.failover_grace_ms);
-        self.primary_since.map_or(0, |since| (since + grace).saturating_sub(now.steady))
+        self.primary_since.map_or(0, |since| (since + grace).saturating_sub(steady))
+    }
+
+    /// Whether any new hold may be granted.
+    #[inline]
+    pub(crate) fn check_safe(&self, server: &impl Server) -> Result<(), Error> {
+        if !self.settings.allow_eviction && server.may_evict() {
+            Err(Error::MayEvict)
+        } else if self.fences.exhausted() {
+            Err(Error::FencesExhausted)
+        } else {
+            Ok(())
+        }
     }
 
     /// The fields of `INFO lock`.
@@ -251,7 +264,7 @@ impl Engine {
             ("hold_ms_total", to_ms(history.holds.total)),
             ("hold_ms_max", to_ms(history.holds.max)),
             ("last_fence", self.fences.last()),
-            ("grace_ms_left", self.grace_left(now).div_ceil(1000)),
+            ("grace_ms_left", self.grace_left(now.steady).div_ceil(1000)),
         ]
     }
 }

@@ -11,6 +11,9 @@ use crate::time::{Micros, to_ms};
 const INDEX_ABOVE: usize = 16;
 const UNINDEX_AT: usize = 4;
 
+/// One place in this many.
+const MASS_LAPSE: usize = 4;
+
 #[derive(Clone, Debug)]
 pub struct Lock(Repr);
 
@@ -39,6 +42,11 @@ impl Lock {
     pub const EMPTY: Self = Self(Repr::Few(Vec::new()));
 
     #[inline]
+    pub(crate) fn of(place: Place) -> Self {
+        Self(Repr::One(place))
+    }
+
+    #[inline]
     fn view(&self) -> View<'_> {
         match &self.0 {
             Repr::One(place) => Flat(slice::from_ref(place)),
@@ -63,10 +71,6 @@ impl Lock {
     #[inline]
     pub(crate) fn sole(&self) -> Option<&Place> {
         if let Repr::One(place) = &self.0 { Some(place) } else { None }
-    }
-
-    pub(crate) fn is_crowd(&self) -> bool {
-        matches!(self.0, Repr::Many(_))
     }
 
     /// Oldest first.
@@ -162,6 +166,7 @@ impl Lock {
     #[inline(always)]
     pub(crate) fn end(&self) -> Option<Micros> {
         match self.view() {
+            Flat([place]) => Some(place.end()),
             Flat(places) => places.iter().map(Place::end).max(),
             Indexed(crowd) => crowd.by_lapse.last().max(crowd.by_min_end.last()).map(|&(time, _)| time),
         }
@@ -212,11 +217,7 @@ impl Lock {
     fn grow(&mut self, place: Place) {
         self.0 = match mem::take(self).0 {
             Repr::One(first) => Repr::Few(vec![first]),
-            Repr::Few(places) => {
-                let mut crowd = Box::<Crowd>::default();
-                places.into_iter().for_each(|place| crowd.insert(place));
-                Repr::Many(crowd)
-            }
+            Repr::Few(places) => Repr::Many(Box::new(Crowd::of(places))),
             many @ Repr::Many(_) => many,
         };
         self.insert(place);
@@ -248,6 +249,20 @@ impl Lock {
         }
     }
 
+    /// If much of a crowd has lapsed by `time`, takes those places in the order of their lapses; otherwise none.
+    /// Indexing the rest anew is then quicker than taking them one by one.
+    pub(crate) fn take_mass_lapse(&mut self, time: Micros) -> Vec<Place> {
+        let Repr::Many(crowd) = &mut self.0 else { return Vec::new() };
+        if crowd.by_lapse.range(..=(time, Serial::MAX)).count() < crowd.places.len() / MASS_LAPSE {
+            return Vec::new();
+        }
+        let places = mem::take(&mut crowd.places).into_values();
+        let (mut lapsed, left): (Vec<_>, Vec<_>) = places.partition(|place| place.next_lapse() <= time);
+        self.0 = if left.len() <= UNINDEX_AT { Repr::Few(left) } else { Repr::Many(Box::new(Crowd::of(left))) };
+        lapsed.sort_by_cached_key(Place::next_lapse);
+        lapsed
+    }
+
     /// Edits a place, and with it the indexes.
     pub(crate) fn edit(&mut self, serial: Serial, edit: impl FnOnce(&mut Place)) {
         if let Some(mut place) = self.take(serial) {
@@ -263,16 +278,17 @@ mod tests {
 
     #[test]
     fn one_place_is_inline_and_many_are_indexed() {
+        let is_crowd = |lock: &Lock| matches!(lock.0, Repr::Many(_));
         let mut lock = Lock::EMPTY;
         assert!(lock.is_empty());
         for fence in 1..=20u64 {
             let owner = fence.to_le_bytes()[..].into();
             lock.insert(Place { owner, fence, granted: 0, deadline: 1, client: None, terms: None });
-            assert_eq!((lock.sole().is_some(), lock.is_crowd()), (fence == 1, fence > 16));
+            assert_eq!((lock.sole().is_some(), is_crowd(&lock)), (fence == 1, fence > 16));
         }
         for left in (0..20).rev() {
             lock.take(left + 1);
-            assert_eq!(lock.is_crowd(), left > 4);
+            assert_eq!(is_crowd(&lock), left > 4);
         }
     }
 

@@ -7,7 +7,7 @@ pub trait Server {
     type Slot: Slot;
 
     /// A key is never open twice at once.
-    fn open(&self, key: &Key) -> Self::Slot;
+    fn open(&self, db: u32, name: &[u8]) -> Self::Slot;
 
     /// Opens a key that will not be altered.
     fn peek(&self, key: &Key) -> Self::Slot;
@@ -43,10 +43,17 @@ pub trait Slot {
     /// Makes the key mirror the lock (its expiry, or its absence), replicates `batch` and closes the key.
     fn commit(&mut self, batch: &[u8]);
 
+    /// In place of `commit`, for a key that holds nothing: stores the lock that `batch` makes.
+    fn commit_new(&mut self, lock: Lock, batch: &[u8]);
+
+    /// In place of `commit`, when `owner` releases the only place: deletes the key and replicates `LOCK.RELEASE`,
+    /// which says all that a batch would. See [`crate::Step::replay_last_release`].
+    fn commit_last_release(&mut self, owner: &[u8]);
+
     /// Gives the string under the key an expiry, on replicas too.
     fn expire_string(&mut self, expiry_ms: u64);
 
-    /// Only after `commit`.
+    /// Only after the commit.
     fn announce(&self, event: Event);
 }
 

@@ -89,8 +89,12 @@ impl Ties {
     }
 
     #[inline]
+    pub fn has_loose(&self) -> bool {
+        !self.loose.is_empty()
+    }
+
     pub fn is_loose(&self, key: &Key) -> bool {
-        !self.loose.is_empty() && self.loose.contains_key(key)
+        self.loose.contains_key(key)
     }
 
     #[inline]

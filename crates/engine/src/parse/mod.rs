@@ -1,9 +1,11 @@
 //! From a command's arguments to a typed request. Where there is a `MANY`, it picks the multi-key form.
 
 mod args;
+mod plain;
 
 pub use args::{Args, quoted};
 use args::{choose, syntax};
+pub use plain::PlainAcquire;
 
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
@@ -29,7 +31,6 @@ pub const PARSERS: [(&str, Parser); 12] = [
     ("LOG", log),
 ];
 
-#[inline(always)]
 pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     const OPTIONS: [&str; 11] =
         ["OWNER", "WAIT", "SHARED", "LIMIT", "META", "ENTRY", "MINHOLD", "MAXHOLD", "KEEPALIVE", "LEGACY", "HEAL"];
@@ -73,7 +74,6 @@ pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     Err(Error::Syntax(conflict.into()))
 }
 
-#[inline(always)]
 pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     let (keys, owner, ttl) = (args.keys(MANY)?, args.owner("owner")?, args.time("ttl", 1)?);
     let mut keepalive = false;
@@ -83,7 +83,6 @@ pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     Ok(Request::Renew { keys, owner, ttl, keepalive })
 }
 
-#[inline(always)]
 pub fn release<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     let (keys, owner, mut entry) = (args.keys(MANY)?, args.owner("owner")?, None);
     while let Some(name) = args.option(&["ENTRY"])? {
@@ -154,15 +153,15 @@ pub fn log(mut args: Args<'_>) -> Result<Request, Error> {
 pub struct Exec {
     key: Key,
     owner: Bytes,
-    release: bool,
+    /// Among the arguments.
+    pub command_start: usize,
 }
 
 impl Exec {
     pub fn parse(mut args: Args<'_>) -> Result<Self, Error> {
         let all = args.rest();
         let (key, owner) = (args.key()?, args.owner("owner")?);
-        let start = Self::command_start(all)?;
-        Ok(Self { key, owner, release: start > all.len() - args.rest().len() })
+        Ok(Self { key, owner, command_start: Self::command_start(all)? })
     }
 
     /// Where the command starts among the arguments. Lock commands are refused, since nesting could overflow the stack.
@@ -182,6 +181,10 @@ impl Exec {
     }
 
     pub fn release(self) -> Option<Request> {
-        self.release.then(|| Request::Release { keys: Keys::from_buf([self.key]), owner: self.owner, entry: None })
+        (self.command_start > 2).then(|| Request::Release {
+            keys: Keys::from_buf([self.key]),
+            owner: self.owner,
+            entry: None,
+        })
     }
 }

@@ -62,7 +62,7 @@ impl<S: Server> Step<'_, S> {
     }
 
     fn contend(&mut self, opens: &mut [Open<'_, S::Slot>], caller: Caller, request: &Acquire, owner: &Bytes) -> Answer {
-        self.check_safe()?;
+        self.engine.check_safe(self.server)?;
         let old_turn = self.old_turn(request, owner)?;
         let queues = &self.engine.queues;
         let overtakes = |open: &Open<'_, S::Slot>| {
@@ -143,23 +143,12 @@ impl<S: Server> Step<'_, S> {
         }
     }
 
-    #[inline]
-    pub(super) fn check_safe(&self) -> Result<(), Error> {
-        if !self.engine.settings.allow_eviction && self.server.may_evict() {
-            Err(Error::MayEvict)
-        } else if self.engine.fences.exhausted() {
-            Err(Error::FencesExhausted)
-        } else {
-            Ok(())
-        }
-    }
-
     /// Whether the lock could take this request now, were nobody ahead of it.
     pub(super) fn admits(&self, open: &Open<'_, S::Slot>, request: &Acquire, owner: &Bytes) -> bool {
         matches!(open.content, Content::Nothing | Content::Lock)
             && open.lock().has_room(request.limit)
             && open.lock().by_owner(owner).is_none()
-            && self.engine.grace_left(self.now) == 0
+            && self.engine.grace_left(self.now.steady) == 0
     }
 
     pub(super) fn is_full(&self, open: &Open<'_, S::Slot>) -> bool {
@@ -197,14 +186,12 @@ impl<S: Server> Step<'_, S> {
     }
 }
 
-#[inline(always)]
-pub(super) fn new_place(request: &Acquire, owner: &Bytes, client: ClientId, fence: Fence, granted: Micros) -> Place {
+fn new_place(request: &Acquire, owner: &Bytes, client: ClientId, fence: Fence, granted: Micros) -> Place {
     let (deadline, terms) = (granted + request.ttl, terms(request, granted));
     Place { owner: owner.clone(), fence, granted, deadline, client: Some(client), terms }
 }
 
 /// `None` for a plain mutex.
-#[inline(always)]
 fn terms(request: &Acquire, granted: Micros) -> Option<Box<Terms>> {
     let Acquire { limit, meta, entry, min_hold, max_hold, .. } = request;
     let plain =

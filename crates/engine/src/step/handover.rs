@@ -145,7 +145,7 @@ impl<S: Server> Step<'_, S> {
             Content::String { expiry_ms } => expiry_ms.map(|ms| (ms + 1).saturating_mul(from_ms(1))),
             _ => open.lock().next_lapse().map(|(time, _)| time),
         };
-        let grace_end = Some(wall + self.engine.grace_left(self.now)).filter(|&end| end > wall);
+        let grace_end = Some(wall + self.engine.grace_left(self.now.steady)).filter(|&end| end > wall);
         if let Some(time) = lapse.into_iter().chain(grace_end).min() {
             self.engine.queues.wake_by(key, time.max(wall + 1));
         }
@@ -175,7 +175,7 @@ impl<S: Server> Step<'_, S> {
     }
 
     fn hand_over(&mut self, opens: &mut [Open<'_, S::Slot>], turn: Turn, waiter: &Waiter) {
-        let answer = self.check_safe().map(|()| {
+        let answer = self.engine.check_safe(self.server).map(|()| {
             self.engine.history.waits.add(self.now.steady - waiter.queued);
             let waited = self.now.steady - waiter.arrived;
             Reply::Grant(self.grant(opens, &waiter.request, &waiter.owner, waiter.client, waited))

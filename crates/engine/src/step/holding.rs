@@ -95,7 +95,7 @@ impl<S: Server> Step<'_, S> {
         let (serial, old) = (hold.serial(), hold.lease());
         let mut lease = Lease { limit, ..old };
         if limit < old.limit {
-            if !limit.tolerates(open.lock().len()) || self.engine.grace_left(self.now) > 0 {
+            if !limit.tolerates(open.lock().len()) || self.engine.grace_left(self.now.steady) > 0 {
                 self.engine.history.refusals += 1;
                 return Ok(Reply::Nil);
             } else if self.engine.fences.exhausted() {

@@ -6,7 +6,6 @@ mod acquire;
 mod handover;
 mod holding;
 mod inspect;
-mod lean;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -80,16 +79,7 @@ impl<'a, S: Server> Step<'a, S> {
         Self { engine, server, now, ready: BTreeSet::new(), stirred: Vec::new() }
     }
 
-    #[inline(always)]
     pub fn execute(&mut self, caller: Caller, request: &Request) -> Answer {
-        match self.try_lean(caller, request) {
-            Some(reply) => Ok(reply),
-            None => Step::new(self.engine, self.server, self.now).execute_in_full(caller, request),
-        }
-    }
-
-    #[inline(never)]
-    fn execute_in_full(&mut self, caller: Caller, request: &Request) -> Answer {
         if !matches!(request, Request::Info { .. } | Request::Log { .. }) && !self.server.is_primary() {
             return Err(Error::Replica);
         }
@@ -122,7 +112,7 @@ impl<'a, S: Server> Step<'a, S> {
     /// Applies a batch from the primary or the AOF. `news` is false for history that is only being loaded.
     pub fn replay(&mut self, key: &Key, batch: &[u8], news: bool) -> Result<(), Malformed> {
         let changes = encoding::decode(batch)?;
-        let mut slot = self.server.open(key);
+        let mut slot = self.server.open(key.db, &key.name);
         let Engine { fences, history, settings, ties, .. } = self.engine;
         for change in changes {
             fences.raise(change.fence());
@@ -171,10 +161,13 @@ impl<'a, S: Server> Step<'a, S> {
     fn with_open<R>(&mut self, keys: &[Key], change: impl FnOnce(&mut Self, &mut [Open<'_, S::Slot>]) -> R) -> R {
         let (mut one, mut many);
         let opens: &mut [_] = if let [key] = keys {
-            one = [Open::new(key, self.server.open(key), mem::take(&mut self.engine.spare_batch))];
+            one = [Open::new(key, self.server.open(key.db, &key.name), mem::take(&mut self.engine.spare_batch))];
             &mut one
         } else {
-            many = keys.iter().map(|key| Open::new(key, self.server.open(key), Vec::new())).collect::<Vec<_>>();
+            many = keys
+                .iter()
+                .map(|key| Open::new(key, self.server.open(key.db, &key.name), Vec::new()))
+                .collect::<Vec<_>>();
             &mut many
         };
         opens.iter_mut().for_each(|open| self.bring_up_to_date(open));

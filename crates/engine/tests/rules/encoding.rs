@@ -1,6 +1,6 @@
 //! Format 1, byte for byte as docs/design.md lays it out, and what the decoder and `RESTORE` refuse.
 
-use lock_engine::encoding::{Malformed, append, decode, is_one_release, load_place};
+use lock_engine::encoding::{Malformed, append, decode, load_place};
 use lock_engine::{Lock, Reply, Settings};
 
 use crate::sim::{START, Sim, Value, key, snapshot};
@@ -48,7 +48,7 @@ fn every_change_has_its_documented_bytes() {
     sim.advance(195_000);
     sim.call(2, &format!("LOCK.BREAK k FENCE {}", START + 5000)).unwrap();
     sim.call(2, "LOCK.ACQUIRE k 100 OWNER b").unwrap();
-    sim.call(2, "LOCK.RELEASE k b").unwrap();
+    sim.call(2, "LOCK.MRELEASE 1 k b").unwrap();
 
     let (shared, exclusive, tie) = (vec![255; 4], vec![1, 0, 0, 0], [vec![1], number(100_000)].concat());
     let put = [vec![1, 2], at(0), at(0), at(100), text("a"), shared, tie.clone(), number(0), at(300), at(900)];
@@ -64,8 +64,6 @@ fn every_change_has_its_documented_bytes() {
         [vec![1, 6], at(200), at(200)].concat(),
     ];
     assert_eq!(sim.replicated, expected);
-    assert_eq!(expected.iter().filter(|batch| is_one_release(batch)).collect::<Vec<_>>(), [&expected[8]]);
-    assert!(!is_one_release(&[&expected[8], &expected[7][1..]].concat()));
     for batch in expected {
         let mut again = Vec::new();
         decode(&batch).unwrap().iter().for_each(|change| append(&mut again, change));

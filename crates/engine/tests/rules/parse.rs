@@ -1,5 +1,6 @@
 //! Bad input names its cause and changes nothing; ordinary spellings work.
 
+use lock_engine::parse::PlainAcquire;
 use lock_engine::{Reply, Settings};
 
 use crate::sim::{Sim, key};
@@ -24,6 +25,7 @@ fn bad_input_names_its_cause_and_changes_nothing() {
         ("ACQUIRE k 9 MAXHOLD 0".into(), format!("MAXHOLD {TTL_RANGE} '0'")),
         ("ACQUIRE k 9 LEGACY HEAL 0".into(), format!("HEAL {TTL_RANGE} '0'")),
         ("ACQUIRE k 9 OWNER ".into(), "OWNER must be 1 to 256 bytes long, not 0".into()),
+        (format!("ACQUIRE k 9 OWNER {}", long(257)), "OWNER must be 1 to 256 bytes long, not 257".into()),
         (format!("CHECK k {}", long(257)), "owner must be 1 to 256 bytes long, not 257".into()),
         (format!("ACQUIRE k 9 ENTRY {}", long(257)), "ENTRY must be 0 to 256 bytes long, not 257".into()),
         (format!("ACQUIRE k 9 META {}", long(1025)), "META must be 0 to 1024 bytes long, not 1025".into()),
@@ -32,6 +34,11 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     let short_cases = [
         ("ACQUIRE k 9 WAIT", "WAIT needs a value"),
         ("ACQUIRE k 9 WAIT 1 OWNER a wait 2", "WAIT is given more than once"),
+        ("ACQUIRE k 9 OWNER a owner a", "OWNER is given more than once"),
+        (
+            "ACQUIRE k 9 WAIT 604800001",
+            "WAIT must be a whole number of milliseconds from 0 to 604800000, not '604800001'",
+        ),
         ("ACQUIRE k 9 LIMIT 0", "LIMIT must be a whole number from 1 to 1000000000, not '0'"),
         ("ACQUIRE k 9 LIMIT 2 SHARED", "give only one of SHARED and LIMIT"),
         ("ACQUIRE k 9 MAXHOLD 8", "MAXHOLD must be at least ttl"),
@@ -78,6 +85,21 @@ fn options_come_in_any_order_and_letter_case() {
     };
     for turn in 1..options.len() {
         assert_eq!(stored(&[&options[turn..], &options[..turn]].concat()), stored(&options));
+    }
+}
+
+#[test]
+fn every_spelling_of_a_plain_mutex_is_recognised_for_the_short_cut() {
+    let longest = "o".repeat(256);
+    let cases = [
+        (vec![], None),
+        (vec!["WAIT", "0"], None),
+        (vec!["owner", "a", "Wait", "9"], Some("a")),
+        (vec!["WAIT", "9", "OWNER", &longest], Some(&longest)),
+    ];
+    for (options, owner) in cases {
+        let expected = PlainAcquire { key: b"k", ttl: 9000, owner: owner.map(str::as_bytes) };
+        assert_eq!(PlainAcquire::parse(&[&["k", "9"], &options[..]].concat(), 9), Some(expected));
     }
 }
 

@@ -92,6 +92,21 @@ fn a_crowd_that_lapses_all_at_once_is_logged_in_order() {
 }
 
 #[test]
+fn however_much_of_a_crowd_lapses_the_rest_hold_on() {
+    for lapsed in [1, 9, 10, 35, 36, 39] {
+        let mut sim = Sim::new(Settings::DEFAULT);
+        for id in 1..=40 {
+            sim.call(id, &format!("LOCK.ACQUIRE k {} LIMIT 40 OWNER o{id}", 41 - id)).unwrap();
+        }
+        sim.jump(lapsed * 1000);
+        let granted = |_: &u64| matches!(sim.call(1, "LOCK.ACQUIRE k 9 SHARED"), Ok(Reply::Grant(_)));
+        assert_eq!((0..41).filter(granted).count() as u64, lapsed);
+        let released = |id: &u64| sim.call(1, &format!("LOCK.RELEASE k o{id}")) == Ok(Reply::Number(1));
+        assert_eq!(Vec::from_iter((1..=40).filter(released)), Vec::from_iter(1..=40 - lapsed));
+    }
+}
+
+#[test]
 fn one_tick_serves_a_bounded_number_of_keys() {
     let mut sim = held_and_waited_for(2500);
     sim.jump(100_000);

@@ -34,6 +34,7 @@ pub fn snapshot(lock: &Lock) -> Vec<Vec<u8>> {
 /// What reaches a replica.
 pub enum Effect {
     Apply(Key, Vec<u8>),
+    LastRelease(Key, Bytes),
     Set(Key, Option<Value>),
 }
 
@@ -93,8 +94,8 @@ impl Keyspace {
 impl Server for Keyspace {
     type Slot = KeySlot;
 
-    fn open(&self, key: &Key) -> KeySlot {
-        self.slot(key, true)
+    fn open(&self, db: u32, name: &[u8]) -> KeySlot {
+        self.slot(&Key::new(db, name), true)
     }
 
     fn peek(&self, key: &Key) -> KeySlot {
@@ -157,6 +158,12 @@ impl Slot for KeySlot {
         }
     }
 
+    fn commit_new(&mut self, lock: Lock, batch: &[u8]) {
+        assert_eq!(self.content(), Content::Nothing);
+        *self.lock_mut() = lock;
+        self.commit(batch);
+    }
+
     fn commit(&mut self, batch: &[u8]) {
         assert_eq!(self.altered, !batch.is_empty(), "{:?} must replicate exactly when it is altered", self.key);
         self.committed = true;
@@ -168,6 +175,14 @@ impl Slot for KeySlot {
             state.values.extend(kept.map(|lock| (self.key.clone(), lock)));
             state.stream.push(Effect::Apply(self.key.clone(), batch.to_vec()));
         }
+    }
+
+    fn commit_last_release(&mut self, owner: &[u8]) {
+        assert_eq!(self.lock().len(), 1);
+        self.commit(&[]);
+        let mut state = self.keyspace.0.borrow_mut();
+        state.values.remove(&self.key);
+        state.stream.push(Effect::LastRelease(self.key.clone(), owner.into()));
     }
 
     fn expire_string(&mut self, expiry_ms: u64) {

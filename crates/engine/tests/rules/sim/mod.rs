@@ -6,8 +6,10 @@ use std::cell::RefMut;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use lock_engine::parse::{Args, Exec, PARSERS};
-use lock_engine::{Answer, Caller, ClientId, Engine, Key, Lock, Micros, Notice, Now, Reply, Settings, Step, encoding};
+use lock_engine::parse::{Args, Exec, PARSERS, PlainAcquire};
+use lock_engine::{
+    Answer, Caller, ClientId, Engine, Key, Lean, Lock, Micros, Notice, Now, Reply, Settings, Step, encoding,
+};
 
 use keyspace::{Effect, Keyspace, State};
 pub use keyspace::{Value, snapshot};
@@ -129,15 +131,32 @@ impl Sim {
 
     fn execute(&mut self, on_replica: bool, caller: Caller, command: &str, args: &[&[u8]]) -> Answer {
         let Node { engine, keyspace } = if on_replica { &mut self.replica } else { &mut self.primary };
-        let args = Args::new(args, self.db, engine.settings.max_ttl_ms);
-        let mut execute = |request| Step::new(engine, keyspace, self.now).execute(caller, &request);
+        let (max_ttl_ms, Now { wall, steady }) = (engine.settings.max_ttl_ms, self.now);
+        let to_parse = || Args::new(args, self.db, max_ttl_ms);
+        let mut release = None;
         if command == "LOCK.EXEC" {
-            let exec = Exec::parse(args)?;
-            execute(exec.guard())?;
-            return exec.release().map_or(Ok(Reply::Number(1)), execute);
+            let exec = Exec::parse(to_parse())?;
+            Step::new(engine, keyspace, self.now).execute(caller, &exec.guard())?;
+            let Some(request) = exec.release() else { return Ok(Reply::Number(1)) };
+            release = Some(request);
         }
-        let (_, parse) = PARSERS.iter().find(|(name, _)| command == format!("LOCK.{name}")).expect("a lock command");
-        execute(parse(args)?)
+        // The short cut first, as in the module.
+        let lean = Lean { engine, server: keyspace, db: self.db, wall, steady: &|| steady };
+        let short = match (command, args) {
+            ("LOCK.ACQUIRE", _) => PlainAcquire::parse(args, max_ttl_ms)
+                .and_then(|plain| lean.acquire(caller.client, plain))
+                .map(Reply::Grant),
+            ("LOCK.RELEASE", [key, owner]) | ("LOCK.EXEC", [key, owner, ..]) => {
+                lean.release(key, owner).then_some(Reply::Number(1))
+            }
+            _ => None,
+        };
+        if let Some(reply) = short {
+            return Ok(reply);
+        }
+        let parse = || PARSERS.iter().find(|(name, _)| command == format!("LOCK.{name}")).expect("a lock command").1;
+        let request = release.map_or_else(|| parse()(to_parse()), Ok)?;
+        Step::new(engine, keyspace, self.now).execute(caller, &request)
     }
 
     pub fn notice(&mut self, notice: Notice) {
@@ -272,13 +291,15 @@ impl Sim {
     fn replay(&mut self, effect: Effect) {
         let Node { engine, keyspace } = &mut self.replica;
         keyspace.0.borrow_mut().now = self.now;
+        // A replica may lag by any time, so its clock must not matter.
+        let mut step = Step::new(engine, keyspace, Now { wall: START * 1000, steady: 0 });
         match effect {
             Effect::Set(key, value) => keyspace.0.borrow_mut().set(&key, value),
             Effect::Apply(key, batch) => {
                 self.replicated.push(batch.clone());
-                // A replica may lag by any time, so its clock must not matter.
-                Step::new(engine, keyspace, Now { wall: START * 1000, steady: 0 }).replay(&key, &batch, true).unwrap();
+                step.replay(&key, &batch, true).unwrap();
             }
+            Effect::LastRelease(key, owner) => step.replay_last_release(&key, &owner, true).unwrap(),
         }
         keyspace.0.borrow_mut().stream.clear();
         self.replica.take_notices(self.now);
