@@ -8,6 +8,8 @@ pub mod connection;
 pub mod lab;
 pub mod lua;
 pub mod mutex;
+#[cfg(target_os = "linux")]
+mod one_core;
 mod options;
 mod page;
 mod recipe;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use crate::lab::{Lab, Sides};
 use crate::mutex::Kind;
+#[cfg(target_os = "linux")]
+use crate::one_core::OneCore;
 use crate::referee::{Outcome, contend};
 use crate::report::Bound::{AtLeast, AtMost};
 use crate::report::{Report, Table};
@@ -11,6 +13,10 @@ use crate::stats::{interleave, median};
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, window) = lab.size((11, Duration::from_millis(400)), (1, Duration::from_millis(20)));
+    // Each grant wakes the server and the client in turn. Between virtual cores that takes longer than all their work,
+    // and varies severalfold from one minute to the next.
+    #[cfg(target_os = "linux")]
+    let _core = OneCore::enter();
     let servers = Sides::new(|side| lab.start(side, ""));
     for &clients in lab.size(&[8, 64, 512][..], &[8, 64]) {
         let sample = async |kind: &Kind| contend(kind.clients(servers.of(kind.side()), clients).await, window).await;
