@@ -92,3 +92,29 @@ fn sentinel_promotes_a_replica_that_has_the_holds_and_the_old_primary_follows() 
     group.nodes[0].call(format!("REPLICAOF 127.0.0.1 {}", group.nodes[1].port()));
     assert_mirrors(&group.nodes[0], &group.nodes[1]);
 }
+
+/// The steps of a rolling upgrade in docs/operations.md.
+#[test]
+fn a_planned_sentinel_failover_loses_nothing_and_the_old_primary_grants_no_more() {
+    let group = Sentinel::start(1, 1, "");
+    let [old, new] = &group.nodes[..] else { panic!("two nodes") };
+    let locks = EveryKind::take(old);
+    // Or Sentinel might take the pause for a failure, and act first.
+    group.sentinels[0].ok(format!("SENTINEL SET {} down-after-milliseconds 600000", Sentinel::SERVICE));
+    let (mut operator, mut late) = (old.client(), old.client());
+    operator.ok("CLIENT PAUSE 600000 WRITE");
+    late.send("LOCK.ACQUIRE free 600000");
+    let offset = operator.info_number("master_repl_offset");
+    wait_until("the replica catches up", || new.client().info_number("slave_repl_offset") >= offset);
+    wait_until("Sentinel agrees", || {
+        group.sentinels[0].call(format!("SENTINEL FAILOVER {}", Sentinel::SERVICE)) == "OK"
+    });
+    wait_until("Sentinel fails over", || group.primary() == 1);
+    operator.ok(format!("REPLICAOF 127.0.0.1 {}", new.port()));
+    operator.ok("CONFIG REWRITE");
+    operator.ok("CLIENT UNPAUSE");
+    let refusal = late.read();
+    assert!(["READONLY", "UNBLOCKED"].contains(&refusal.code()), "{refusal:?}");
+    locks.assert_works_on(new);
+    assert_mirrors(old, new);
+}
