@@ -11,6 +11,11 @@ use crate::history::{Seen, Span, now_us};
 
 const DAY_MS: i64 = 86_400_000;
 
+/// What a reply to `LOCK.CHECK` vouches for. 1 also stands for any part of a millisecond.
+fn promised_us(left_ms: i64) -> i64 {
+    if left_ms > 1 { left_ms * 1000 } else { 0 }
+}
+
 impl Client<'_> {
     pub fn renew(&mut self, hold: &mut Hold) -> Option<()> {
         let answer = self.ask_about(hold, &hold.request.renew_line(), 0)?;
@@ -33,7 +38,7 @@ impl Client<'_> {
                 }
                 // A check replicates nothing, so `WAIT` cannot vouch for it. It speaks for one key.
                 if self.world.cure != Cure::Wait && !hold.request.is_multi_key() {
-                    self.extend(hold, answer.span.from_us + left_ms * 1000);
+                    self.extend(hold, answer.span.from_us + promised_us(left_ms));
                 }
                 return Some(());
             }
@@ -164,5 +169,13 @@ impl Client<'_> {
             return None;
         }
         self.link.confirm(answer).then_some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_check_of_one_millisecond_promises_no_time() {
+        assert_eq!([1, 2].map(super::promised_us), [0, 2000]);
     }
 }
