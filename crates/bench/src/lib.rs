@@ -43,7 +43,10 @@ fn run(options: &Options) -> Result<(), String> {
     if sections.iter().any(|section| section.needs_valgrind()) {
         lab::version_of("valgrind".as_ref()).map_err(|cause| format!("{cause}; it counts the instructions"))?;
     }
-    testkit::allow_many_connections();
+    let files = testkit::allow_many_connections();
+    if files < testkit::OPEN_FILES {
+        return Err(format!("cannot allow {} open files: the hard limit is {files}", testkit::OPEN_FILES));
+    }
     let labs = options.servers().into_iter().map(|binary| Lab::new(binary, options.smoke(), options.keep()));
     let labs = labs.collect::<Result<Vec<_>, _>>()?;
 

@@ -34,10 +34,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Lifts this process's limit on open files to 10,240, as far as it may. Servers inherit it.
-pub fn allow_many_connections() {
+/// Enough for a crowd of 5,000 clients.
+pub const OPEN_FILES: u64 = 10_240;
+
+/// Lifts this process's limit on open files as near to [`OPEN_FILES`] as it may, and gives it. Servers inherit it.
+pub fn allow_many_connections() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(0));
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES).max(limit.current.unwrap_or(0));
     setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).expect("a limit within the maximum");
+    wanted
 }
