@@ -8,7 +8,7 @@ use testkit::{Client, Server};
 
 use crate::lab::{Lab, Side};
 use crate::lua;
-use crate::stats::median;
+use crate::stats::median_of_each;
 
 /// `CONFIG GET dir` is the one command here that calls `getcwd`, so it cuts the count at an exact place in the
 /// stream of commands, even in a server without symbols.
@@ -72,8 +72,8 @@ pub async fn medians(lab: &Lab, mut run: impl AsyncFnMut() -> Vec<Vec<f64>>) -> 
     for _ in 0..lab.size(5, 1) {
         runs.push(run().await);
     }
-    let cell = |row: usize, column: usize| median(runs.iter().map(|rows| rows[row][column]));
-    runs[0].iter().enumerate().map(|(row, cells)| (0..cells.len()).map(|column| cell(row, column)).collect()).collect()
+    let row = |at: usize| runs.iter().map(|rows| rows[at].clone()).collect::<Vec<_>>();
+    (0..runs[0].len()).map(|at| median_of_each(&row(at))).collect()
 }
 
 fn file_name(name: &str) -> String {

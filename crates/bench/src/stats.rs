@@ -25,6 +25,11 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     percentile(50, samples)
 }
 
+/// The median of each figure, over rounds that all give the same figures.
+pub fn median_of_each(rounds: &[Vec<f64>]) -> Vec<f64> {
+    (0..rounds[0].len()).map(|at| median(rounds.iter().map(|round| round[at]))).collect()
+}
+
 pub fn median_and_p99(samples: &[f64]) -> Vec<f64> {
     [50, 99].map(|percent| percentile(percent, samples.iter().copied())).into()
 }

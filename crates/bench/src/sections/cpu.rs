@@ -8,7 +8,7 @@ use crate::recipe::Recipe::{FencedLua, Lua, Ours};
 use crate::recipe::{PAIRS, PATHS, Recipe, UPDATES};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
-use crate::stats::{interleave, median};
+use crate::stats::{interleave, median_of_each};
 
 const AOF: &str = "appendonly yes\nappendfsync everysec\nauto-aof-rewrite-percentage 0";
 
@@ -63,8 +63,7 @@ async fn cost(lab: &Lab, sides: &Sides<Vec<Server>>, recipes: &[Recipe]) -> Vec<
         spent_us().iter().zip(before).map(|(after, before)| (after - before) / uses as f64).collect()
     })
     .await;
-    let medians = |rounds: Vec<Vec<f64>>| (0..rounds[0].len()).map(|at| median(rounds.iter().map(|r| r[at]))).collect();
-    recipes.iter().map(|recipe| recipe.name()).zip(samples.into_iter().map(medians)).collect()
+    recipes.iter().map(|recipe| recipe.name()).zip(samples.iter().map(|rounds| median_of_each(rounds))).collect()
 }
 
 /// User and system time of all threads.
