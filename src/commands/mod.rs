@@ -24,13 +24,9 @@ fn words(argv: Argv<'_>) -> Words<'_> {
     words
 }
 
-#[inline(always)]
-fn keyspace<'a>(ctx: &'a Context, argv: Argv<'a>) -> Keyspace<'a> {
-    Keyspace::new(ctx, argv.get(1).map(|&first| (first, first.bytes())))
-}
-
 fn run(ctx: &Context, argv: Argv<'_>, parse: Parser) {
-    answer(ctx, &keyspace(ctx, argv), argv, parse);
+    let keyspace = Keyspace::new(ctx, argv.get(1).map(|&first| (first, first.bytes())));
+    answer(ctx, &keyspace, argv, parse);
 }
 
 #[inline(never)]

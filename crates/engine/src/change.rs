@@ -1,5 +1,5 @@
-//! The only way that a lock is altered. The primary applies a change and sends it on; replicas and the AOF loader
-//! apply the very same, consulting neither clock nor limits, and so reach the very same value.
+//! How a lock is altered, outside the short cut. The primary applies a change and sends it on; replicas and the AOF
+//! loader apply the very same, consulting neither clock nor limits, and so reach the very same value.
 
 use crate::bytes::Bytes;
 use crate::history::Cause;

@@ -3,8 +3,9 @@
 //! One rule serves mutex, read-write lock and semaphore: a request is granted when the lock's places, with it added,
 //! number no more than the smallest limit among them, and no earlier waiter is queued.
 //!
-//! A [`Lock`] is the value under a key, and only a [`Change`] alters it. The [`Engine`] holds what is never stored:
+//! A [`Lock`] is the value under a key, and a [`Change`] alters it. The [`Engine`] holds what is never stored:
 //! queues, keep-alive ties, the fence counter and the log. A [`Step`] joins the two, at one instant, through a [`Server`].
+//! [`Lean`] is a short cut past all that for an uncontended mutex.
 
 mod bytes;
 mod change;

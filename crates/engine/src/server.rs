@@ -44,6 +44,7 @@ pub trait Slot {
     fn commit(&mut self, batch: &[u8]);
 
     /// In place of `commit`, for a key that holds nothing: stores the lock that `batch` makes.
+    /// Going through `lock_mut` would cost the short cut some 60 instructions.
     fn commit_new(&mut self, lock: Lock, batch: &[u8]);
 
     /// In place of `commit`, when `owner` releases the only place: deletes the key and replicates `LOCK.RELEASE`,

@@ -129,34 +129,35 @@ impl Sim {
         self.execute(true, caller(1), words[0], &bytes(&words[1..]))
     }
 
+    /// As in the module, the short cut is tried first.
     fn execute(&mut self, on_replica: bool, caller: Caller, command: &str, args: &[&[u8]]) -> Answer {
         let Node { engine, keyspace } = if on_replica { &mut self.replica } else { &mut self.primary };
-        let (max_ttl_ms, Now { wall, steady }) = (engine.settings.max_ttl_ms, self.now);
-        let to_parse = || Args::new(args, self.db, max_ttl_ms);
-        let mut release = None;
-        if command == "LOCK.EXEC" {
-            let exec = Exec::parse(to_parse())?;
-            Step::new(engine, keyspace, self.now).execute(caller, &exec.guard())?;
-            let Some(request) = exec.release() else { return Ok(Reply::Number(1)) };
-            release = Some(request);
-        }
-        // The short cut first, as in the module.
-        let lean = Lean { engine, server: keyspace, db: self.db, wall, steady: &|| steady };
-        let short = match (command, args) {
-            ("LOCK.ACQUIRE", _) => PlainAcquire::parse(args, max_ttl_ms)
-                .and_then(|plain| lean.acquire(caller.client, plain))
-                .map(Reply::Grant),
-            ("LOCK.RELEASE", [key, owner]) | ("LOCK.EXEC", [key, owner, ..]) => {
-                lean.release(key, owner).then_some(Reply::Number(1))
-            }
-            _ => None,
+        let (db, now, max_ttl_ms) = (self.db, self.now, engine.settings.max_ttl_ms);
+        let (words, steady) = (Args::new(args, db, max_ttl_ms), &|| now.steady);
+        let in_full = |engine: &mut Engine, request| Step::new(engine, keyspace, now).execute(caller, &request);
+        let release_lean = |engine: &mut Engine| {
+            Lean { engine, server: keyspace, db, wall: now.wall, steady }.release(args[0], args[1])
         };
-        if let Some(reply) = short {
-            return Ok(reply);
+        match command {
+            "LOCK.EXEC" => {
+                let exec = Exec::parse(words)?;
+                in_full(engine, exec.guard())?;
+                let release = exec.release().filter(|_| !release_lean(engine));
+                return release.map_or(Ok(Reply::Number(1)), |release| in_full(engine, release));
+            }
+            "LOCK.RELEASE" if args.len() == 2 && release_lean(engine) => return Ok(Reply::Number(1)),
+            "LOCK.ACQUIRE" => {
+                let lean = Lean { engine, server: keyspace, db, wall: now.wall, steady };
+                if let Some(plain) = PlainAcquire::parse(args, max_ttl_ms)
+                    && let Some(grant) = lean.acquire(caller.client, plain)
+                {
+                    return Ok(Reply::Grant(grant));
+                }
+            }
+            _ => {}
         }
-        let parse = || PARSERS.iter().find(|(name, _)| command == format!("LOCK.{name}")).expect("a lock command").1;
-        let request = release.map_or_else(|| parse()(to_parse()), Ok)?;
-        Step::new(engine, keyspace, self.now).execute(caller, &request)
+        let (_, parse) = PARSERS.iter().find(|(name, _)| command == format!("LOCK.{name}")).expect("a lock command");
+        in_full(engine, parse(words)?)
     }
 
     pub fn notice(&mut self, notice: Notice) {
