@@ -76,7 +76,7 @@ impl Listener for Events {
         }
         // Valkey 9.1.0 runs this callback on the caller's own connection, and would leave that in the new database.
         if event == c"move_to" {
-            ctx.select(MOVED_FROM.load(Relaxed));
+            assert!(ctx.select(MOVED_FROM.load(Relaxed)), "the key has just left that database");
         }
     }
 

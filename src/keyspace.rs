@@ -52,7 +52,7 @@ impl<'a> Keyspace<'a> {
     #[inline(always)]
     fn name(&mut self, db: u32, name: &[u8]) -> Name<'a> {
         if mem::replace(&mut self.db, db) != db {
-            self.ctx.select(db);
+            assert!(self.ctx.select(db), "the database {db} has had a lock, so it exists");
         }
         match self.first_arg {
             Some((string, bytes)) if ptr::eq(bytes, name) || bytes == name => Name::lent(string),

@@ -90,7 +90,7 @@ pub fn execute(ctx: &Context, keyspace: &mut Keyspace<'_>, request: &Request, ma
     let answer = with_state(|state, now| {
         let answer = state.engine.handle_command(keyspace, now, caller, request);
         if matches!(answer, Ok(Reply::Blocked)) {
-            state.block(ctx, request.waits());
+            state.block(ctx, request.waits(), now)?;
         }
         answer
     });
@@ -98,11 +98,15 @@ pub fn execute(ctx: &Context, keyspace: &mut Keyspace<'_>, request: &Request, ma
 }
 
 /// Keeps the reply of a `LOCK.EXEC` until its write is confirmed.
-pub fn confirm_write(ctx: &Context, reply: &[u8]) {
-    with_state(|state, now| {
+pub fn confirm_write(ctx: &Context, reply: &[u8]) -> Result<(), Error> {
+    let blocked = with_state(|state, now| {
         state.engine.handle_write(client(ctx), reply, now);
-        state.block(ctx, false);
+        state.block(ctx, false, now)
     });
+    match blocked {
+        Some(Ok(())) => Ok(()),
+        _ => Err(Error::WriteNotConfirmed),
+    }
 }
 
 /// A command that panics gets an error, so it must not stay in a queue and be answered again.
@@ -143,9 +147,15 @@ pub fn has_legacy_waiters() -> bool {
 }
 
 impl State {
-    fn block(&mut self, ctx: &Context, interruptible: bool) {
-        self.blocked.insert(client(ctx), ctx.block(interruptible));
+    /// If the server will not block the connection, the engine forgets the wait, and takes back what it had granted.
+    fn block(&mut self, ctx: &Context, interruptible: bool, now: Now) -> Result<(), Error> {
+        let Some(blocked) = ctx.block(interruptible) else {
+            self.engine.handle_notice(Notice::Unblocked(client(ctx)), now);
+            return Err(Error::CannotBlock);
+        };
+        self.blocked.insert(client(ctx), blocked);
         host::stay_awake();
+        Ok(())
     }
 
     fn follow_up(&mut self, now: Now) {

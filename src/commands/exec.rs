@@ -43,8 +43,8 @@ pub fn exec(ctx: &Context, argv: Argv<'_>) {
         // It fails only if the command has replaced the lock with another type, and then the hold is over anyway.
         drop(state::execute(ctx, &mut keyspace, &release, false));
     }
-    if waits {
-        state::confirm_write(ctx, reply.bytes());
+    if waits && let Err(error) = state::confirm_write(ctx, reply.bytes()) {
+        replies::send_error(ctx, &error);
     }
 }
 

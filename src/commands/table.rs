@@ -10,7 +10,7 @@ use super::exec::exec;
 use super::handlers::{acquire, release, run, run_counted};
 use super::replay::{acknowledge, apply};
 use crate::host::ArgKind::{Block, Key, Number, OneOf, Pattern, Text, Token};
-use crate::host::{Arg, ArgKind, Command, KeySpec, handler, run_scripted};
+use crate::host::{Arg, ArgKind, Command, KeySpec, RUN_COMMAND, handler, run_scripted};
 use crate::keyspace::{CHANGES_COMMAND, PROBE_COMMAND, RELEASE_COMMAND};
 use crate::replication::BEAT_COMMAND;
 
@@ -311,7 +311,7 @@ pub const COMMANDS: [Command; 19] = [
     },
     Command { arity: -2, keys: KeySpec::WriteAll, args: &[KEYS], ..PROBE },
     Command {
-        name: c"lock._run",
+        name: RUN_COMMAND,
         handler: handler!(|ctx, _| run_scripted(ctx)),
         arity: 1,
         flags: c"no-monitor no-slowlog",

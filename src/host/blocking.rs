@@ -34,17 +34,20 @@ pub struct Blocked<B: Blocking> {
 unsafe impl<B: Blocking<Answer: Send>> Send for Blocked<B> {}
 
 impl Context {
-    /// The client must be one that may block. `interruptible` is for a wait that a reply as for a timeout suits.
-    pub fn block<B: Blocking>(&self, interruptible: bool) -> Blocked<B> {
+    /// `None` if the server will not block this connection, as Valkey will not one that is subscribed. The client is
+    /// then still owed a reply. `interruptible` is for a wait that a reply as for a timeout suits.
+    pub fn block<B: Blocking>(&self, interruptible: bool) -> Option<Blocked<B>> {
         // Without this callback, `CLIENT UNBLOCK` leaves the client alone.
         let on_timeout = (interruptible && release::can_interrupt_waits()).then_some(on_timeout::<B> as _);
         // SAFETY: the context is a command's, and all the callbacks agree on the type of the answer.
-        let raw = unsafe {
-            let raw = api!(RedisModule_BlockClient(self.raw, Some(on_reply::<B>), on_timeout, Some(on_free::<B>), 0));
-            api!(RedisModule_SetDisconnectCallback(raw, Some(on_disconnect::<B>)));
-            raw
-        };
-        Blocked { raw, answer: ptr::null_mut(), kind: PhantomData }
+        let raw =
+            unsafe { api!(RedisModule_BlockClient(self.raw, Some(on_reply::<B>), on_timeout, Some(on_free::<B>), 0)) };
+        if raw.is_null() {
+            return None;
+        }
+        // SAFETY: the handle is not null, and has not been unblocked.
+        unsafe { api!(RedisModule_SetDisconnectCallback(raw, Some(on_disconnect::<B>))) };
+        Some(Blocked { raw, answer: ptr::null_mut(), kind: PhantomData })
     }
 }
 

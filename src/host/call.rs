@@ -11,6 +11,10 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::string::{Name, Str};
 
+/// It has no key and no effect unless a script of ours calls it, and no `rename-command` can take it away.
+pub const RUN_COMMAND: &CStr = c"lock._run";
+pub(super) const NOTHING_TO_RUN: &str = "ERR LOCK._RUN is for LOCK.EXEC only";
+
 const NO_REPLY: &str = "ERR the command gave no reply, so it counts as failed";
 
 pub struct CallReply<'a> {
@@ -53,7 +57,16 @@ impl Context {
         // SAFETY: `v` takes an array of strings and its length, and a `Str` is laid out as such a string.
         let raw =
             unsafe { api!(RedisModule_Call(self.raw, name.as_ptr(), FORMAT.as_ptr(), args.as_ptr(), args.len())) };
-        Some(CallReply { raw, ctx: self })
+        let reply = CallReply { raw, ctx: self };
+        if reply.bytes().is_empty() { Some(self.recover_lost_error().unwrap_or(reply)) } else { Some(reply) }
+    }
+
+    /// Valkey 9.1 leaves the error of a `GETDEL` or `GETSET` of the wrong type in the pooled client that ran it, where it
+    /// would come out in front of the next reply, whoever's that is. The pool hands out its newest client first, so a
+    /// call made at once collects the error.
+    fn recover_lost_error(&self) -> Option<CallReply<'_>> {
+        let reply = self.call(RUN_COMMAND, &[]);
+        reply.error().is_some_and(|error| error != NOTHING_TO_RUN.as_bytes()).then_some(reply)
     }
 
     /// The keys of the command `argv`; none if Redis would refuse it.
@@ -84,7 +97,7 @@ impl CallReply<'_> {
         // SAFETY: the reply is live, and owns the bytes that it returns.
         unsafe {
             let start = api!(RedisModule_CallReplyProto(self.raw, &mut length));
-            if length == 0 { &[] } else { slice::from_raw_parts(start.cast(), length) }
+            if start.is_null() { &[] } else { slice::from_raw_parts(start.cast(), length) }
         }
     }
 
@@ -95,7 +108,6 @@ impl CallReply<'_> {
 
     /// The error's text, code first.
     pub fn error(&self) -> Option<&[u8]> {
-        // Valkey 9.1 loses the error of a `GETDEL` or `GETSET` of the wrong type in this way.
         self.whole().map_or(Some(NO_REPLY.as_bytes()), |reply| reply.text_of(raw::REDISMODULE_REPLY_ERROR))
     }
 
@@ -139,13 +151,14 @@ impl<'a> Part<'a> {
     }
 
     fn text_of(self, kind: isize) -> Option<&'a [u8]> {
-        // SAFETY: the reply is live, and owns the text that it returns.
+        // SAFETY: the reply is live, and owns the text that it returns, which has that length unless it is null.
         unsafe {
-            (api!(RedisModule_CallReplyType(self.0.as_ptr())) as isize == kind).then(|| {
-                let mut length = 0;
-                let start = api!(RedisModule_CallReplyStringPtr(self.0.as_ptr(), &mut length));
-                slice::from_raw_parts(start.cast(), length)
-            })
+            if api!(RedisModule_CallReplyType(self.0.as_ptr())) as isize != kind {
+                return None;
+            }
+            let mut length = 0;
+            let start = api!(RedisModule_CallReplyStringPtr(self.0.as_ptr(), &mut length));
+            (!start.is_null()).then(|| slice::from_raw_parts(start.cast(), length))
         }
     }
 }

@@ -161,6 +161,9 @@ impl Context {
                 "a LOCK.* command name is taken",
             )?;
             let created = api!(RedisModule_GetCommand(self.raw, name));
+            if created.is_null() {
+                return Err("a command that it has just added cannot be found");
+            }
             check(api!(RedisModule_SetCommandInfo(created, &info)), "a command's description was refused")?;
             let status = raw::RedisModule_SetCommandACLCategories.map_or(OK, |set| set(created, categories.as_ptr()));
             check(status, "an ACL category was refused")

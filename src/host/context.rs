@@ -5,6 +5,8 @@ use std::ptr;
 
 use redis_module::raw::{self, RedisModuleCtx};
 
+use super::server::log;
+use super::status::OK;
 use super::string::Str;
 
 /// Valkey refuses atomic slot migration while any module lacks this option. Redis ignores it.
@@ -98,9 +100,11 @@ impl Context {
         unsafe { api!(RedisModule_GetSelectedDb(self.raw)) as u32 }
     }
 
-    pub fn select(&self, db: u32) {
+    /// False if the server has no such database, and then the selection stays as it was.
+    #[must_use]
+    pub fn select(&self, db: u32) -> bool {
         // SAFETY: the context is live, and Redis checks the number.
-        unsafe { api!(RedisModule_SelectDb(self.raw, db as c_int)) };
+        unsafe { api!(RedisModule_SelectDb(self.raw, db as c_int)) == OK }
     }
 
     /// Sends `command key argument` to the replicas and the AOF.
@@ -117,7 +121,7 @@ impl Context {
     #[inline]
     fn replicate_as(&self, format: &CStr, command: &CStr, key: Str<'_>, argument: &[u8]) {
         // SAFETY: the arguments match the format: a string, then a buffer and its length.
-        unsafe {
+        let status = unsafe {
             api!(RedisModule_Replicate(
                 self.raw,
                 command.as_ptr(),
@@ -127,6 +131,9 @@ impl Context {
                 argument.len()
             ))
         };
+        if status != OK {
+            log(&format!("cannot replicate {command:?}; is that command renamed?"));
+        }
     }
 
     /// Sends the running command itself.

@@ -76,7 +76,8 @@ impl Context {
         unsafe { api!(RedisModule_RegisterClusterMessageReceiver(self.raw, MESSAGE_TYPE, Some(on_message::<L>))) };
     }
 
-    /// Sends a message to this module on every other node of the cluster that can be reached.
+    /// Sends a message to this module on every other node of the cluster that can be reached. Nothing says whether it
+    /// has arrived, so the sender has to repeat it anyway.
     pub fn broadcast(&self, message: &[u8]) {
         let (start, length) = (message.as_ptr().cast(), message.len() as u32);
         // SAFETY: the context is live, Redis copies the message, and a null target means everybody.
@@ -132,6 +133,9 @@ unsafe extern "C" fn on_message<L: Listener>(
     start: *const u8,
     length: u32,
 ) {
+    if sender.is_null() || start.is_null() {
+        return;
+    }
     // SAFETY: a node's id is 40 bytes, and the message lasts for this call.
     guarded(|| unsafe { L::message(*sender.cast(), slice::from_raw_parts(start, length as usize)) });
 }

@@ -8,6 +8,7 @@ use redis_module::raw::{self, RedisModuleKey};
 use super::context::Context;
 use super::data_type;
 use super::data_type::Value;
+use super::status::OK;
 use super::string::Str;
 
 /// A miss is normal for a lock, so it is neither counted nor announced. Redis 7.0 ignores these bits.
@@ -82,7 +83,8 @@ impl<T: Value> Key<'_, T> {
         assert!(!self.raw.is_null(), "the key is open to write");
         let value = Box::into_raw(value);
         // SAFETY: Redis takes the box over, and gives it back to the type's `free`.
-        unsafe { api!(RedisModule_ModuleTypeSetValue(self.raw, data_type::registered(), value.cast())) };
+        let status = unsafe { api!(RedisModule_ModuleTypeSetValue(self.raw, data_type::registered(), value.cast())) };
+        assert!(status == OK, "the key is open to write");
         (self.kind, self.value) = (KeyKind::Ours, None);
     }
 
@@ -91,7 +93,8 @@ impl<T: Value> Key<'_, T> {
         if self.kind != KeyKind::Empty {
             (self.kind, self.value) = (KeyKind::Empty, None);
             // SAFETY: the key exists, so the handle is not null, and we keep no pointer to its value.
-            unsafe { api!(RedisModule_DeleteKey(self.raw)) };
+            let status = unsafe { api!(RedisModule_DeleteKey(self.raw)) };
+            assert!(status == OK, "the key is open to write");
         }
     }
 
@@ -114,7 +117,8 @@ impl<T: Value> Key<'_, T> {
     pub fn set_expiry_ms(&mut self, time: u64) {
         if self.kind != KeyKind::Empty {
             // SAFETY: the key exists, so the handle is not null.
-            unsafe { api!(RedisModule_SetAbsExpire(self.raw, time as i64)) };
+            let status = unsafe { api!(RedisModule_SetAbsExpire(self.raw, time as i64)) };
+            assert!(status == OK, "the key is open to write, and the time is not negative");
         }
     }
 }

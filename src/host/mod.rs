@@ -42,7 +42,7 @@ mod string;
 mod timer;
 
 pub use blocking::{Blocked, Blocking};
-pub use call::{CallReply, Part};
+pub use call::{CallReply, Part, RUN_COMMAND};
 pub(crate) use command::handler;
 pub use command::{Arg, ArgKind, Argv, Command, Handler, KeySpec, Run};
 pub use config::Configured;

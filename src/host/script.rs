@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::CallReply;
+use super::call::{CallReply, NOTHING_TO_RUN};
 use super::context::Context;
 
 const SCRIPT: &CStr = c"return redis.call('lock._run')";
@@ -40,6 +40,6 @@ pub fn run_scripted(ctx: &Context) {
             run();
             ctx.reply_number(1);
         }
-        None => ctx.reply_error("ERR LOCK._RUN is for LOCK.EXEC only"),
+        None => ctx.reply_error(NOTHING_TO_RUN),
     }
 }

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 
 use super::context::Context;
-use super::status::guarded;
+use super::server::log;
+use super::status::{OK, guarded};
 
 static IS_LISTENING: AtomicBool = AtomicBool::new(false);
 /// The event has been fired in this turn.
@@ -37,7 +38,10 @@ impl Context {
         if !IS_LISTENING.swap(true, Relaxed) {
             let event = RedisModuleEvent { id: raw::REDISMODULE_EVENT_EVENTLOOP, dataver: 1 };
             // SAFETY: the context is live, and the event has no data.
-            unsafe { api!(RedisModule_SubscribeToServerEvent(self.raw, event, Some(on_event::<S>))) };
+            let status = unsafe { api!(RedisModule_SubscribeToServerEvent(self.raw, event, Some(on_event::<S>))) };
+            if status != OK {
+                log("this server refuses the event loop's event, so no grant can be confirmed");
+            }
         }
     }
 }
@@ -47,8 +51,8 @@ impl Context {
 pub fn stay_awake() {
     unsafe extern "C" fn nothing(_: *mut c_void) {}
     if IS_LATE.load(Relaxed) {
-        IS_LATE.store(false, Relaxed);
         // SAFETY: the callback takes no data.
-        unsafe { api!(RedisModule_EventLoopAddOneShot(Some(nothing), ptr::null_mut())) };
+        let status = unsafe { api!(RedisModule_EventLoopAddOneShot(Some(nothing), ptr::null_mut())) };
+        IS_LATE.store(status != OK, Relaxed);
     }
 }

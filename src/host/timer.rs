@@ -21,7 +21,7 @@ pub trait Alarm {
 pub struct Timer(u64);
 
 pub(super) fn prepare(ctx: &Context) {
-    // SAFETY: the context is live.
+    // SAFETY: the context is live. The call allocates, which aborts the server rather than give null.
     CONTEXT.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext(ctx.raw)) }, Relaxed);
 }
 

@@ -41,8 +41,24 @@ fn release_hands_over_unless_the_command_failed() {
 fn errors_are_the_commands_own() {
     let server = held();
     server.ok("SET text x");
-    for command in ["INCR text", "LPUSH text x", "GET"] {
+    server.call("RPUSH list x");
+    for command in ["INCR text", "LPUSH text x", "GET", "GETDEL list", "GETSET list x", "GETEX list", "SET list x GET"]
+    {
         assert_eq!(server.call(format!("LOCK.EXEC k a {command}")), server.call(command));
+    }
+}
+
+#[test]
+fn one_clients_error_never_reaches_another() {
+    let server = held();
+    server.call("RPUSH list x");
+    let (mut failing, mut other) = (server.client(), server.client());
+    for command in ["GETDEL list", "GETSET list x"] {
+        for (next, reply) in [("LOCK.EXEC k a DBSIZE", Reply::Int(2)), ("LOCK.ACQUIRE k 1000 WAIT 1", Reply::Nil)] {
+            assert_eq!(failing.call("LOCK.EXEC k a GETDEL absent"), Reply::Nil);
+            assert_eq!(failing.call(format!("LOCK.EXEC k a {command}")).code(), "WRONGTYPE");
+            assert_eq!((other.call(next), other.call("EXISTS k")), (reply, Reply::Int(1)), "{command}, {next}");
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod clients;
 mod clock;
 mod cluster;
 mod confirm;
+mod connections;
 mod deadlocks;
 mod exec;
 mod expiry;

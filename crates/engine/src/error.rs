@@ -8,6 +8,8 @@ pub enum Error {
     Syntax(String),
     #[error("ERR {0} is not allowed in a script, which has no connection of its own")]
     NotInScript(&'static str),
+    #[error("ERR this server cannot make a subscribed connection wait; use another connection, or REPLYTO")]
+    CannotBlock,
     #[error("LOCKBUSY {reason} retry={retry_ms} waiters={waiters}")]
     Busy { reason: &'static str, retry_ms: u64, waiters: usize },
     #[error("LOCKDEADLOCK this request waits, in a circle, for holds that wait for it, on the keys {0}")]

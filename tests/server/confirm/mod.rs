@@ -13,7 +13,7 @@ const SAFE: &str = "lock.confirm-replicas 1 lock.failover-grace 600000 lock.conf
 
 /// Switches confirming on for servers that were granting without it, which takes no grace. Returns once every replica
 /// has heard a beat that vouches for it.
-fn switch_on(primary: &Server, replicas: &[&Server]) {
+pub fn switch_on(primary: &Server, replicas: &[&Server]) {
     for server in replicas.iter().chain([&primary]) {
         server.ok("CONFIG SET lock.confirm-replicas 1");
         server.ok(format!("CONFIG SET {SAFE}"));
