@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lock_engine::{ClientId, Key, Notice};
+use lock_engine::{ClientId, Engine, Key, Notice};
 
 use crate::host::{Configured, Context, Flags, Listener, ServerEvent, Str};
 use crate::keyspace::PROBE_COMMAND;
@@ -18,7 +18,7 @@ pub struct Events;
 
 impl Configured for Events {
     fn changed(ctx: &Context) {
-        let was_off = state::ask(|engine| engine.settings().confirm_replicas == 0);
+        let was_off = !state::ask(Engine::confirms_writes);
         state::notice(Notice::Configured(settings::current()));
         replication::listen(ctx);
         // Or the very next command would find no replica. No promise is open, so the offset need not be exact.

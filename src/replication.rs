@@ -4,11 +4,11 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lock_engine::Slots;
-use lock_engine::confirm::{Heard, Link, Report};
+use lock_engine::safety::{Heard, Link, Report};
+use lock_engine::{Engine, Slots};
 
 use crate::host::{self, Alarm, Context, Name, Part, Sleeper, Timer};
-use crate::{settings, state};
+use crate::state;
 
 /// It has a key that it never opens, because a command without one aborts Valkey's atomic slot migration.
 pub const BEAT_COMMAND: &CStr = c"lock._ack";
@@ -21,7 +21,7 @@ static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 struct Replication;
 
 pub fn listen(ctx: &Context) {
-    if settings::current().confirm_replicas > 0 {
+    if state::ask(Engine::confirms_writes) {
         ctx.listen_to_sleep::<Replication>();
     }
 }

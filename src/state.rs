@@ -52,7 +52,7 @@ fn borrow() -> Option<MutexGuard<'static, State>> {
 
 fn with_state<R>(work: impl FnOnce(&mut State, Now) -> R) -> Option<R> {
     let (mut state, now) = (borrow()?, now());
-    // Only a panic leaves any.
+    // Notices are drained at the end of each call. Some remain only if the last call panicked.
     state.take_in_notices(now);
     let result = work(&mut state, now);
     state.follow_up(now);

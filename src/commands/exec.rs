@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
+use lock_engine::Engine;
 use lock_engine::parse::{Args, Exec, quoted};
 
 use super::handlers::{release_fast, words};
 use super::slots;
 use crate::host::{Argv, CallReply, Context, Name, Str};
 use crate::keyspace::Keyspace;
-use crate::{replies, settings, state};
+use crate::{replies, state};
 
 /// The server's own commands that have been run so far, in lower case. No module can take such a name over.
 static BUILT_IN: Mutex<BTreeSet<Vec<u8>>> = Mutex::new(BTreeSet::new());
@@ -32,7 +33,7 @@ pub fn exec(ctx: &Context, argv: Argv<'_>) {
         Ok(reply) => reply,
         Err(error) => return ctx.reply_error(&error),
     };
-    let waits = settings::current().confirm_replicas > 0 && keyspace.flags.may_block() && reply.error().is_none();
+    let waits = state::ask(Engine::confirms_writes) && keyspace.flags.may_block() && reply.error().is_none();
     if !waits {
         reply.forward();
     }

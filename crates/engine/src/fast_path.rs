@@ -28,13 +28,7 @@ impl<S: Server> FastPath<'_, S> {
         request: PlainAcquire<'_>,
         steady: impl FnOnce() -> Micros,
     ) -> Option<Grant> {
-        let settings = &self.state.settings;
-        let in_grace = || settings.failover_grace_ms > 0 && self.state.grace_left(steady()) > 0;
-        if settings.confirm_replicas > 0
-            || in_grace()
-            || !self.state.slot_graces.is_empty()
-            || !self.is_quiet(request.key)
-        {
+        if !self.state.safety.may_grant_at_once(steady) || !self.is_quiet(request.key) {
             return None;
         }
         let Self { state, server, db, wall } = self;

@@ -1,12 +1,11 @@
 //! The lock rules, with no Redis, no clock and no I/O. [`Engine`] is the whole interface: `handle_*` tells it what has
 //! happened, and `poll_*` asks what should.
 //!
-//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `confirm`;
+//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `safety`;
 //! `parse`, `history`, `server`; `top`, `stats`, `value`; the plain types. `rules/admit.rs` has the grant rule.
 
 mod bytes;
 mod commit;
-pub mod confirm;
 mod error;
 mod fast_path;
 mod fences;
@@ -19,6 +18,7 @@ mod promises;
 mod reply;
 mod request;
 mod rules;
+pub mod safety;
 mod server;
 mod settings;
 mod slot;
@@ -45,10 +45,10 @@ pub use time::{Micros, Now};
 pub use top::Contention;
 pub use value::{Cause, Change, ClientId, Limit, Lock, Order, encoding};
 
-use confirm::{Beat, Heard, Report};
 use encoding::Malformed;
 use request::Address;
 use rules::deadlock::Search;
+use safety::{Beat, Heard, Report};
 use state::State;
 use step::Step;
 
@@ -117,6 +117,11 @@ impl Engine {
         self.state.promise(Address::Blocked(client), Ok(Reply::Wire(reply.into())), Default::default(), now.steady);
     }
 
+    /// Whether the reply of a `LOCK.EXEC` is to go through [`Self::handle_write`].
+    pub fn confirms_writes(&self) -> bool {
+        self.state.safety.waits_for_replicas()
+    }
+
     /// Whether [`Self::handle_report`] is due. To be asked each time that the server is about to sleep.
     pub fn poll_report(&self, steady: Micros) -> bool {
         self.state.wants_report(steady)
@@ -129,22 +134,22 @@ impl Engine {
 
     /// On a replica. `None` if the beat cannot be read.
     pub fn handle_beat(&mut self, beat: &[u8], now: Now) -> Option<Heard> {
-        self.state.hear_beat(beat, now)
+        self.state.safety.hear_beat(beat, now)
     }
 
     /// Whether [`Self::handle_slots`] is due. To be asked a few times a second, in a cluster.
     pub fn poll_slots(&self, steady: Micros) -> bool {
-        self.state.wants_slots(steady)
+        self.state.safety.wants_slots(steady)
     }
 
     /// Given this node's slots, and those of them that are moving away, gives a message for all the other nodes.
     pub fn handle_slots(&mut self, owned: &Slots, leaving: &Slots, steady: Micros) -> Option<Vec<u8>> {
-        self.state.take_slots(owned, leaving, steady)
+        self.state.safety.take_slots(owned, leaving, steady)
     }
 
     /// A line for the server's log.
     pub fn poll_log(&mut self, steady: Micros) -> Option<String> {
-        self.state.grace_news(steady)
+        self.state.safety.news(steady)
     }
 
     /// The next answer that a blocked client is owed.

@@ -5,10 +5,10 @@ use std::mem;
 use std::ops::Bound::Unbounded;
 
 use crate::bytes::Key;
-use crate::confirm::NodeId;
 use crate::error::Error;
 use crate::fences::Fence;
 use crate::request::{Address, Request};
+use crate::safety::NodeId;
 use crate::settings::Settings;
 use crate::state::State;
 use crate::time::{Micros, Now};
@@ -103,28 +103,18 @@ impl State {
             Notice::Flushed(only) => self.relocate(|db| only.is_none_or(|only| only == db).then_some(None)),
             Notice::Swapped(a, b) => self.relocate(|db| (a != b && (db == a || db == b)).then(|| Some(a + b - db))),
             Notice::Promoted => {
-                self.primary_since = Some(now.steady);
-                self.quorum.change_role();
-                let grace_end = self.rule().filter(|rule| rule.grace > 0).map(|rule| now.steady + rule.grace);
-                self.slot_graces.promoted(grace_end);
-                (self.pulse.slots, self.pulse.arrivals) = (None, self.rule().map(|_| 0));
+                self.safety.promoted(now);
                 self.recheck_all();
             }
             Notice::Demoted => self.demoted(now),
-            Notice::Loading => {
-                self.quorum.forget(now);
-                self.slot_graces.listed = None;
-            }
-            Notice::Link { is_online } if self.rule().is_some() => {
-                *self.pulse.arrivals.get_or_insert(0) += usize::from(is_online);
-            }
-            Notice::Link { .. } => {}
-            Notice::Told(sender, message) => self.slot_graces.hear(sender, &message, now.steady),
+            Notice::Loading => self.safety.loading(now),
+            Notice::Link { is_online } => self.safety.link_changed(is_online),
+            Notice::Told(sender, message) => self.safety.told(sender, &message, now.steady),
             Notice::Configured(settings) => self.configure(settings, now),
             Notice::Tick => {
                 self.removals.last = None;
                 self.outbox.shrink();
-                self.slot_graces.drop_ended(now.steady);
+                self.safety.tick(now.steady);
                 self.history.trim(self.settings.log_length, 64);
                 self.plan_bookkeeping();
                 self.recheck.1.0 = self.recheck.1.0.max(RECHECK);
@@ -172,7 +162,7 @@ impl State {
     /// A replica leaves such a key to the recheck that follows its promotion.
     pub fn mark_foreign(&mut self, key: Key, moot_at: Micros) {
         self.keepalive.mark_foreign(key.clone(), moot_at);
-        if self.primary_since.is_some() {
+        if self.safety.is_primary() {
             self.agenda.add(Task::Key(key));
         }
     }
@@ -186,36 +176,20 @@ impl State {
 
     fn configure(&mut self, settings: Settings, now: Now) {
         self.searches.clean_at = None;
-        let was_confirming = self.rule().is_some();
-        self.settings = Settings { confirm_replicas: 0, ..settings };
-        let is_in_plain_grace = self.grace_left(now.steady) > 0;
+        let was_confirming = self.safety.waits_for_replicas();
         self.settings = settings;
-        if self.primary_since.is_none() {
-            return;
-        }
-        match (was_confirming, self.rule().is_some()) {
-            (false, true) if !is_in_plain_grace => self.quorum.adopt(now.wall),
-            (false, true) => self.quorum.forget(now),
-            (true, false) => {
+        self.safety.configured(&settings, now);
+        if self.safety.is_primary() {
+            if was_confirming && !self.safety.waits_for_replicas() {
                 self.end_promises(None);
-                self.quorum.forget(now);
             }
-            _ => {}
+            self.recheck_all();
         }
-        if was_confirming || self.rule().is_some() {
-            self.pulse.is_owed = true;
-        }
-        self.recheck_all();
     }
 
     fn demoted(&mut self, now: Now) {
-        if self.primary_since.take().is_some() && self.rule().is_none() {
-            self.quorum.forget(now);
-        }
-        self.quorum.change_role();
-        // What it was sure of, its successor has from it.
-        self.slot_graces.listed = self.pulse.slots.take().map(|(slots, _)| slots).or(self.slot_graces.listed.take());
-        self.pulse.wake = None;
+        self.safety.demoted(now);
+        self.confirm_at = None;
         self.keepalive.relocate(|db| Some(Some(db)));
         let error = Error::Unserved("it is now a replica".into());
         mem::take(&mut self.queues).blocked().for_each(|address| self.outbox.send(address, Err(error.clone())));

@@ -3,13 +3,12 @@
 use std::ops::Bound::Unbounded;
 
 use crate::bytes::Key;
-use crate::confirm::{Quorum, Rule, SlotGraces};
 use crate::error::Error;
 use crate::fences::{Fence, Fences};
 use crate::history::History;
+use crate::safety::Safety;
 use crate::settings::Settings;
-use crate::slot::Slots;
-use crate::time::{Micros, Now, from_ms, to_ms};
+use crate::time::{Micros, Now, to_ms};
 use crate::value::Cause;
 use crate::wait::agenda::{Agenda, Task};
 use crate::wait::budget::Budget;
@@ -18,24 +17,6 @@ use crate::wait::outbox::Outbox;
 use crate::wait::queues::Queues;
 use crate::wait::removals::{Books, Removals};
 use crate::wait::unconfirmed::Unconfirmed;
-
-/// When a confirming primary looks at its replicas, and streams a beat. Times are on the steady clock.
-#[derive(Default)]
-pub struct Pulse {
-    /// Links that have come since the last report; `None` if no link has come or gone.
-    pub arrivals: Option<usize>,
-    /// A beat is owed as soon as writes allow.
-    pub is_owed: bool,
-    pub last_beat: Micros,
-    /// Beats go on until then, though nothing is written.
-    pub beats_until: Micros,
-    /// The time of the agenda's task.
-    pub wake: Option<Micros>,
-    /// In a cluster: the slots for the beats to list, and when they were read.
-    pub slots: Option<(Slots, Micros)>,
-    /// Whether the log has been told of a grace.
-    pub told_grace: bool,
-}
 
 /// When to search for deadlocks.
 #[derive(Default)]
@@ -59,12 +40,10 @@ pub struct State {
     pub removals: Removals,
     pub history: History,
     pub unconfirmed: Unconfirmed,
-    pub quorum: Quorum,
-    pub slot_graces: SlotGraces,
-    pub pulse: Pulse,
+    pub safety: Safety,
+    /// When `Task::Confirm` is on the agenda, on the steady clock.
+    pub confirm_at: Option<Micros>,
     pub searches: Searches,
-    /// On the steady clock; `None` on a replica.
-    pub primary_since: Option<Micros>,
     /// What is left of the slice that the commands of one turn share, and when it was last filled.
     pub slice: (Budget, Micros),
     /// The last key that was rechecked, and how much more rechecking is due.
@@ -85,11 +64,9 @@ impl State {
             removals: Removals::default(),
             history: History::default(),
             unconfirmed: Unconfirmed::default(),
-            quorum: Quorum::default(),
-            slot_graces: SlotGraces::default(),
-            pulse: Pulse::default(),
+            safety: Safety::new(&settings),
+            confirm_at: None,
             searches: Searches::default(),
-            primary_since: None,
             slice: (Budget(settings.slice), 0),
             recheck: (None, Budget(0)),
             spare_batch: Vec::new(),
@@ -118,35 +95,6 @@ impl State {
     pub fn plan_search(&mut self, steady: Micros) {
         let next = self.searches.next.take().inspect(|&old| self.agenda.remove_at(old, Task::Deadlocks));
         self.agenda.add_at(*self.searches.next.insert(next.map_or(steady, |old| old.min(steady))), Task::Deadlocks);
-    }
-
-    /// `None` with confirming off.
-    #[inline]
-    pub fn rule(&self) -> Option<Rule> {
-        let Settings { confirm_replicas: replicas, failover_grace_ms, .. } = self.settings;
-        (replicas > 0).then_some(Rule { replicas, grace: from_ms(failover_grace_ms) })
-    }
-
-    /// The grace of the whole server.
-    #[inline]
-    pub fn grace_left(&self, steady: Micros) -> Micros {
-        self.primary_since.map_or(0, |since| match self.rule() {
-            Some(rule) => self.quorum.grace_left(rule, steady),
-            None => (since + from_ms(self.settings.failover_grace_ms)).saturating_sub(steady),
-        })
-    }
-
-    /// Whether it confirms, and no majority has followed it since it became a primary.
-    pub fn is_unproven(&self) -> bool {
-        self.rule().is_some() && self.quorum.complete_at() == 0
-    }
-
-    /// For how long holds that this server does not know may be running.
-    pub fn doubt_left(&self, steady: Micros) -> Micros {
-        match self.grace_left(steady) {
-            0 if self.is_unproven() => from_ms(self.settings.failover_grace_ms),
-            left => left,
-        }
     }
 
     /// Whether the key has orphans, or grants to take back.
@@ -204,7 +152,7 @@ impl State {
             ("holds_ended", history.holds.count),
             ("hold_ms_total", to_ms(history.holds.total)),
             ("hold_ms_max", to_ms(history.holds.max)),
-            ("confirming_replicas", self.quorum.trusted() as u64),
+            ("confirming_replicas", self.safety.confirming_replicas() as u64),
             ("unconfirmed", self.outbox.unconfirmed() as u64),
             ("confirmations", history.confirmations.all.count),
             ("confirm_ms_p50", confirmations[0]),
@@ -213,7 +161,7 @@ impl State {
             ("confirm_timeouts", history.confirm_timeouts),
             ("noreplicas", history.no_replicas),
             ("last_fence", self.fences.last()),
-            ("grace_ms_left", self.grace_left(now.steady).div_ceil(1000)),
+            ("grace_ms_left", self.safety.grace_left(now.steady).div_ceil(1000)),
         ]
     }
 }

@@ -1,4 +1,4 @@
-//! The command behind `make model`: checks `lock_engine::confirm::Quorum`, and then that each of its rules is needed.
+//! The command behind `make model`: checks `lock_engine::safety::Quorum`, and then that each of its rules is needed.
 
 mod flaw;
 mod node;

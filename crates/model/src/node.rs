@@ -1,7 +1,7 @@
 //! One server: Redis's replication stream in outline, around the engine's own [`Quorum`].
 
 use lock_engine::Now;
-use lock_engine::confirm::{Beat, Link, Quorum, Report, Rule};
+use lock_engine::safety::{Beat, Link, Quorum, Report, Rule};
 
 use crate::flaw::Flaw;
 use crate::owners::{Hold, Tick};

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use lock_engine::Now;
-use lock_engine::confirm::Heard;
+use lock_engine::safety::Heard;
 
 use crate::flaw::Flaw;
 use crate::node::{GRACE, Node, Origin, Primary, RULE, TICK, Wire, Write};

@@ -24,12 +24,8 @@ fn vouched_ms(moment: &Moment<'_>, key: &Key, hold: &Hold) -> Option<u64> {
 
 pub fn check(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, owner: &Bytes) -> Decision {
     open.content().check(true)?;
-    let state = moment.state;
-    let slot_is_in_doubt = state.rule().is_some() && state.slot_graces.left(&key.name, moment.now.steady) > 0;
     let left = match open.lock().by_owner(owner).and_then(|hold| vouched_ms(moment, key, hold)) {
-        // The proof may come within a moment, and 0 would tell the holder that it has lost.
-        Some(_) if state.is_unproven() && moment.grace_left(key) == 0 => return Err(Error::Unproven),
-        Some(left) if !state.is_unproven() && !slot_is_in_doubt => left,
+        Some(left) if moment.state.safety.may_vouch(key, moment.now.steady)? => left,
         _ => 0,
     };
     Ok(Plan::reply(Reply::Number(left)))
@@ -42,7 +38,7 @@ pub fn guard(moment: &Moment<'_>, caller: Caller, key: &Key, open: &impl OpenKey
     let hold = open.lock().by_owner(owner).filter(is_live).ok_or(Error::NotHeld)?;
     moment.check_promise(std::slice::from_ref(key))?;
     // Confirming the write confirms the hold too. Where the reply cannot wait, the hold must be confirmed already.
-    if !caller.may_block && (moment.state.is_unproven() || vouched_ms(moment, key, hold).is_none()) {
+    if !caller.may_block && (moment.state.safety.is_unproven() || vouched_ms(moment, key, hold).is_none()) {
         return Err(Error::Unproven);
     }
     Ok(Plan::reply(Reply::Number(1)))

@@ -9,7 +9,7 @@ use crate::reply::{Answer, Reply};
 use crate::request::{Acquire, Caller};
 use crate::server::Event;
 use crate::state::State;
-use crate::time::{Micros, Now, to_ms};
+use crate::time::{Micros, Now};
 use crate::value::{Change, Hold, Lock, Serial};
 use crate::wait::unconfirmed::Term;
 use crate::wait::waiter::{Presence, Turn, Waiter};
@@ -31,32 +31,15 @@ impl<'a> Moment<'a> {
 
     pub fn check_safe(&self) -> Result<(), Error> {
         self.state.check_safe(self.may_evict, self.fences)?;
-        self.check_replicas()
+        self.state.safety.may_grant()
     }
 
-    fn check_replicas(&self) -> Result<(), Error> {
-        let (needed, online) = (self.state.settings.confirm_replicas, || self.state.quorum.online_count());
-        if needed > 0 && online() < needed { Err(Error::TooFewReplicas(needed, online())) } else { Ok(()) }
-    }
-
-    /// Whether anything more may be promised of the holds on these keys. A confirming primary in a grace may have lost
-    /// their release, and a grant to somebody else after it.
     pub fn check_promise(&self, keys: &[Key]) -> Result<(), Error> {
-        self.check_replicas()?;
-        match self.state.rule().and_then(|_| keys.iter().map(|key| self.grace_left(key)).max()) {
-            Some(left @ 1..) => Err(Error::InGrace(left.div_ceil(1000))),
-            _ => Ok(()),
-        }
+        self.state.safety.may_renew(keys, self.now.steady)
     }
 
-    /// A promise that outlasted the grace could still be running when a primary that has lost it grants again.
     pub fn check_ttl(&self, ttl: Micros) -> Result<(), Error> {
-        match self.state.rule() {
-            Some(rule) if rule.grace > 0 && ttl > rule.grace => {
-                Err(Error::TtlAboveGrace(to_ms(ttl), to_ms(rule.grace)))
-            }
-            _ => Ok(()),
-        }
+        self.state.safety.may_promise_for(ttl)
     }
 
     pub fn new_fence(&mut self) -> Result<Fence, Error> {
@@ -70,30 +53,27 @@ impl<'a> Moment<'a> {
     }
 
     pub fn grace_left(&self, key: &Key) -> Micros {
-        self.state.grace_left(self.now.steady).max(self.state.slot_graces.left(&key.name, self.now.steady))
+        self.state.safety.key_grace_left(key, self.now.steady)
     }
 
-    /// Whether holds on the key may be running that this server does not know.
     pub fn is_in_doubt(&self, key: &Key) -> bool {
-        self.grace_left(key) > 0 || self.state.doubt_left(self.now.steady) > 0
+        self.state.safety.is_in_doubt(key, self.now.steady)
     }
 
-    /// Until when the hold is sure to last. If replicas confirm, that is only as long as they would keep it too.
+    /// Until when the hold is sure to last: only as long as it would also outlive a failover or a loss of power.
     pub fn sure_until(&self, key: &Key, hold: &Hold) -> Micros {
-        let gone = self.state.keepalive.gone(hold).unwrap_or(self.now.wall);
         if self.state.unconfirmed.is_revoked(key, hold.serial()) {
             return 0;
-        } else if self.state.rule().is_none() {
-            return hold.end_if_gone(gone);
         }
-        let stored = hold.end_if_gone(gone.min(self.state.quorum.complete_at()));
+        let gone = self.state.keepalive.gone(hold).unwrap_or(self.now.wall);
+        let stored = hold.end_if_gone(self.state.safety.surely_connected_at(gone));
         self.state.unconfirmed.vouched(key, hold.serial()).map_or(stored, |vouched| vouched.min(stored))
     }
 
     /// What a reply promises that gives the hold, or a new one, this deadline.
     pub fn term(&self, hold: (Key, Serial), old: Option<&Hold>, deadline: Micros, is_exact: bool) -> Term {
         // A primary with no proof yet has vouched for nothing, but the hold is none of its own making.
-        let before = old.map(|old| if self.state.is_unproven() { 0 } else { self.sure_until(&hold.0, old) });
+        let before = old.map(|old| if self.state.safety.is_unproven() { 0 } else { self.sure_until(&hold.0, old) });
         Term { hold, before, deadline, is_exact }
     }
 

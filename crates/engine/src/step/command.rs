@@ -47,7 +47,9 @@ impl<S: Server> Step<'_, S> {
             Request::Inbox { wait } => self.read_inbox(caller, wait),
             _ if !matches!(request, Request::Info { .. }) && !self.server.is_primary() => Err(Error::Replica),
             _ if caller.in_script && request.keeps_alive() => Err(Error::NotInScript("KEEPALIVE")),
-            _ if request.promises() && !caller.may_block && self.state.rule().is_some() => Err(Error::CannotConfirm),
+            _ if request.promises() && !caller.may_block && self.state.safety.waits_for_replicas() => {
+                Err(Error::CannotConfirm)
+            }
             // Unlike a blocked connection, an inbox can have any number of them, and the command is no write.
             Request::Await { wait: 1.., reply_to: Some(_), .. } if self.server.is_out_of_memory() => {
                 Err(Error::OutOfMemory)
@@ -75,7 +77,7 @@ impl<S: Server> Step<'_, S> {
             matches!(answer, Some(Err(Error::TooFewReplicas(..) | Error::InGrace(_) | Error::Unproven)));
         self.state.history.no_replicas += u64::from(lacks_replicas);
         answer.unwrap_or_else(|| {
-            // Connections bound the others.
+            // Only inbox requests need this cap. A blocking request takes a connection, so `maxclients` limits those.
             if caller.slip.is_some() && self.state.queues.postponed_size >= self.state.settings.max_queued {
                 return Err(Error::TooManyQueued);
             }
@@ -146,9 +148,10 @@ impl<S: Server> Step<'_, S> {
             };
             Some(self.moment().term((key.clone(), serial), view.held(), deadline, is_exact))
         };
-        self.state
-            .rule()
-            .map_or_else(Promised::new, |_| keys.iter().zip(&plan.writes).zip(views).filter_map(term).collect())
+        if !self.state.safety.waits_for_replicas() {
+            return Promised::new();
+        }
+        keys.iter().zip(&plan.writes).zip(views).filter_map(term).collect()
     }
 
     fn needs_settling(&self, request: &Request) -> bool {

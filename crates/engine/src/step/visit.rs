@@ -173,7 +173,7 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// `term` is what the answer to a conversion promises.
     fn serve(&mut self, turn: Turn, answer: Answer, term: Option<Box<Term>>) {
-        let confirms = self.state.rule().is_some();
+        let confirms = self.state.safety.waits_for_replicas();
         let mut promised: Promised = term.filter(|_| confirms).map(|term| *term).into_iter().collect();
         let State { queues, agenda, history, outbox, .. } = self.state;
         let address = match queues.waiter(turn).cloned() {

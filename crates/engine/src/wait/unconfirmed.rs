@@ -111,6 +111,9 @@ impl Unconfirmed {
 
     /// Until when the hold is confirmed, if that is not all of its time.
     pub fn vouched(&self, key: &Key, serial: Serial) -> Option<Micros> {
+        if self.holds.is_empty() {
+            return None;
+        }
         self.holds.get(&(key.clone(), serial)).map(|entry| entry.vouched.unwrap_or(0))
     }
 

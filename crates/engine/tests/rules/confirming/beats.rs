@@ -1,6 +1,6 @@
 //! When a primary streams a beat, and what becomes of open promises when it stops confirming.
 
-use lock_engine::confirm::{Beat, Heard};
+use lock_engine::safety::{Beat, Heard};
 use lock_engine::{Error, Notice, Reply, Settings};
 
 use super::{CONFIRMING, GRACE, Group, MS};

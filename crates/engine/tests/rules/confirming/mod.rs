@@ -4,7 +4,7 @@ mod beats;
 mod quorum;
 mod slots;
 
-use lock_engine::confirm::{Beat, Link, Report};
+use lock_engine::safety::{Beat, Link, Report};
 use lock_engine::{Answer, Micros, Notice, Settings};
 
 use crate::sim::Sim;

@@ -1,6 +1,6 @@
 //! Whose acknowledgement counts, one case a test. `crates/model` searches the orders in which they can come.
 
-use lock_engine::confirm::{Beat, Heard, Link, Quorum, Report, Rule};
+use lock_engine::safety::{Beat, Heard, Link, Quorum, Report, Rule};
 use lock_engine::{Micros, Now};
 
 use super::{GRACE, MS};

@@ -1,6 +1,6 @@
 //! Graces that belong to slots.
 
-use lock_engine::confirm::Beat;
+use lock_engine::safety::Beat;
 use lock_engine::{Error, Notice, Reply, Settings, Slots, slot_of};
 
 use super::{CONFIRMING, GRACE, Group, MS};

@@ -6,8 +6,8 @@ use std::cell::RefMut;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use lock_engine::confirm::{Link, Report};
 use lock_engine::parse::{Args, Exec, PARSERS, PlainAcquire};
+use lock_engine::safety::{Link, Report};
 use lock_engine::{Answer, Caller, ClientId, Engine, Key, Lock, Micros, Notice, Now, Reply, Settings, encoding};
 
 use keyspace::{Effect, Keyspace, State};
