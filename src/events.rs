@@ -5,10 +5,11 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lock_engine::{ClientId, Engine, Key, Notice};
+use lock_engine::{ClientId, Engine, Key, Lock, Notice};
 
-use crate::host::{Configured, Context, Flags, Listener, ServerEvent, Str};
+use crate::host::{self, Configured, Context, Flags, Listener, ServerEvent, Str};
 use crate::keyspace::PROBE_COMMAND;
+use crate::walk::{self, Walk};
 use crate::{expiry, replication, settings, state};
 
 /// The database that the running `MOVE` was sent in.
@@ -40,6 +41,7 @@ impl Listener for Events {
             ServerEvent::Loading => Some(Notice::Loading),
             ServerEvent::Link(is_online) => Some(Notice::Link { is_online }),
             ServerEvent::Demoted => Some(Notice::Demoted),
+            ServerEvent::Flushing { db, is_lazy } => return report_flush(ctx, db, is_lazy),
             ServerEvent::Flushed(db) => Some(Notice::Flushed(db)),
             ServerEvent::Swapped(a, b) => Some(Notice::Swapped(a, b)),
             ServerEvent::Disconnected(client) => ClientId::new(client).map(Notice::Disconnected),
@@ -84,6 +86,19 @@ impl Listener for Events {
         for (name, value) in state::with_engine(|engine, now| engine.statistics(now)).into_iter().flatten() {
             field(name, value);
         }
+    }
+}
+
+/// Redis does not tell a type of the keys that a flush removes, so they are looked for. A flush that is meant to take no
+/// time gets one slice of that. A replica's flush may be the start of a full sync, which ends no hold.
+fn report_flush(ctx: &Context, only: Option<u32>, is_lazy: bool) {
+    let wall = host::wall_micros();
+    if !Flags::of_server().is_primary() || expiry::latest_ms() < wall / 1000 {
+        return;
+    }
+    let report = |db, name: &[u8], lock: &Lock| state::notice(Notice::flushing(Key::new(db, name), lock, wall));
+    if !Walk::new(only).go_on(ctx, if is_lazy { walk::SLICE } else { usize::MAX }, report) {
+        report(only.unwrap_or(0), b"", &Lock::EMPTY);
     }
 }
 

@@ -10,8 +10,8 @@
 //! made it necessary.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lock_engine::Lock;
 
@@ -24,7 +24,18 @@ impl host::Value for Lock {}
 /// The expiry that keeps the key until the lock's last hold has ended, which may be in the middle of a millisecond.
 #[inline(always)]
 fn expiry_ms(lock: &Lock) -> Option<u64> {
-    Some(lock.expiry_ms()? + u64::from(host::expires_keys_early()))
+    let expiry_ms = lock.expiry_ms()? + u64::from(host::expires_keys_early());
+    LATEST_MS.store(latest_ms().max(expiry_ms), Relaxed);
+    Some(expiry_ms)
+}
+
+static LATEST_MS: AtomicU64 = AtomicU64::new(0);
+
+/// The latest expiry that any lock has had, or 0 if there has been no lock. It spares a server that is only a cache
+/// the search for locks.
+#[inline(always)]
+pub fn latest_ms() -> u64 {
+    LATEST_MS.load(Relaxed)
 }
 
 /// The only way for a lock of our making to enter the keyspace. An empty one does not.
@@ -77,7 +88,8 @@ static JUST_LOADED: AtomicBool = AtomicBool::new(false);
 
 /// A lock has been read from a file or a `RESTORE`. Its name is noted now, since the `loaded` event cannot open the new
 /// keys during a diskless load.
-pub fn note_loaded(name: &[u8]) {
+pub fn note_loaded(name: &[u8], lock: &Lock) {
+    LATEST_MS.fetch_max(lock.expiry_ms().unwrap_or(0), Relaxed);
     mark(name).store(true, Relaxed);
     JUST_LOADED.store(true, Relaxed);
 }

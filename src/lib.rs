@@ -13,6 +13,7 @@ mod replies;
 mod settings;
 mod state;
 mod stored;
+mod walk;
 mod wire;
 
 use lock_engine::Notice;

@@ -31,7 +31,7 @@ impl DataType for LeaseLock {
         let lock = read_lock(loader, version).and_then(|lock| admit(loader, lock));
         let name = loader.key().unwrap_or_default().1;
         let lock = lock.inspect_err(|error| host::log(&format!("cannot load the lock {}: {error}", quoted(name))));
-        lock.inspect(|_| expiry::note_loaded(name)).ok()
+        lock.inspect(|lock| expiry::note_loaded(name, lock)).ok()
     }
 
     fn save_extra(saver: &Saver) {

@@ -17,6 +17,11 @@ pub enum ServerEvent {
     LoadingEnded,
     /// A replica has come online, or gone.
     Link(bool),
+    /// One database, or all, still has its keys. A flush that `is_lazy` frees them on another thread.
+    Flushing {
+        db: Option<u32>,
+        is_lazy: bool,
+    },
     /// One database, or all.
     Flushed(Option<u32>),
     Swapped(u32, u32),
@@ -99,6 +104,10 @@ unsafe fn decode(event: u64, subevent: u64, data: *mut c_void) -> Option<ServerE
             (raw::REDISMODULE_EVENT_LOADING, _) => ServerEvent::Loading,
             (raw::REDISMODULE_EVENT_REPLICA_CHANGE, _) => {
                 ServerEvent::Link(subevent == raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE)
+            }
+            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
+                let flush = &*data.cast::<raw::RedisModuleFlushInfo>();
+                ServerEvent::Flushing { db: flush.dbnum.try_into().ok(), is_lazy: flush.sync == 0 }
             }
             (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
                 ServerEvent::Flushed((*data.cast::<raw::RedisModuleFlushInfo>()).dbnum.try_into().ok())

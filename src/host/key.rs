@@ -37,22 +37,28 @@ impl Context {
     #[inline(always)]
     pub fn open<T: Value>(&self, name: Str<'_>, write: bool) -> Key<'_, T> {
         let mode = raw::REDISMODULE_READ | QUIET | if write { raw::REDISMODULE_WRITE } else { 0 };
-        // SAFETY: the context is live, and the handle keeps its own reference to the name. The value is a `T`
-        // because the key has the module's one type.
-        let (raw, kind, value) = unsafe {
-            let raw = api!(RedisModule_OpenKey(self.raw, name.raw, mode as c_int));
-            match api!(RedisModule_KeyType(raw)) as isize {
-                raw::REDISMODULE_KEYTYPE_EMPTY => (raw, KeyKind::Empty, None),
-                raw::REDISMODULE_KEYTYPE_STRING => (raw, KeyKind::String, None),
-                raw::REDISMODULE_KEYTYPE_MODULE
-                    if api!(RedisModule_ModuleTypeGetType(raw)) == data_type::registered() =>
-                {
-                    (raw, KeyKind::Ours, NonNull::new(api!(RedisModule_ModuleTypeGetValue(raw)).cast()))
-                }
-                _ => (raw, KeyKind::Other, None),
-            }
-        };
+        // SAFETY: the context is live, and the handle keeps its own reference to the name.
+        let raw = unsafe { api!(RedisModule_OpenKey(self.raw, name.raw, mode as c_int)) };
+        // SAFETY: the handle has just been opened.
+        let (kind, value) = unsafe { value_of(raw) };
         Key { raw, value, kind, ctx: self }
+    }
+}
+
+/// # Safety
+/// The handle is open, or null for an absent key.
+#[inline(always)]
+pub(super) unsafe fn value_of<T: Value>(raw: *mut RedisModuleKey) -> (KeyKind, Option<NonNull<T>>) {
+    // SAFETY: by the caller's promise. The value is a `T` because the key has the module's one type.
+    unsafe {
+        match api!(RedisModule_KeyType(raw)) as isize {
+            raw::REDISMODULE_KEYTYPE_EMPTY => (KeyKind::Empty, None),
+            raw::REDISMODULE_KEYTYPE_STRING => (KeyKind::String, None),
+            raw::REDISMODULE_KEYTYPE_MODULE if api!(RedisModule_ModuleTypeGetType(raw)) == data_type::registered() => {
+                (KeyKind::Ours, NonNull::new(api!(RedisModule_ModuleTypeGetValue(raw)).cast()))
+            }
+            _ => (KeyKind::Other, None),
+        }
     }
 }
 

@@ -195,3 +195,27 @@ fn a_script_has_no_connection_to_tell_of() {
     assert_eq!(*reply.items()[0].field("holders").items()[0].field("addr"), Reply::Nil);
     assert_eq!(*server.call("LOCK.LOG").items()[0].field("by"), Reply::Nil);
 }
+
+#[test]
+fn a_flush_is_logged_and_counted_but_a_reload_is_not() {
+    for flush in ["FLUSHALL SYNC", "FLUSHALL ASYNC", "FLUSHDB SYNC", "FLUSHDB ASYNC"] {
+        let server = Server::start();
+        server.ok("SET data 1");
+        server.hold("k", "a");
+        server.ok("DEBUG RELOAD");
+        server.ok(flush);
+        testkit::wait_until("the flush is counted", || server.stat("deletions") > 0);
+        assert_eq!(server.endings(), ["deleted k a"], "{flush}");
+        assert_eq!(*server.call("LOCK.LOG").items()[0].field("reason"), "flush");
+    }
+}
+
+#[test]
+fn a_lazy_flush_of_many_keys_is_logged_without_looking_at_them_all() {
+    let server = Server::start();
+    server.ok("DEBUG POPULATE 50000");
+    server.hold("k", "a");
+    server.ok("FLUSHALL ASYNC");
+    testkit::wait_until("the flush is counted", || server.stat("deletions") > 0);
+    assert_eq!(*server.call("LOCK.LOG").items()[0].field("reason"), "flush of too many keys to list their locks");
+}

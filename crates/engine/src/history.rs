@@ -100,8 +100,9 @@ impl History {
         self.unexplained = (!is_late).then_some((hash, wall));
     }
 
-    pub fn healed(&mut self, key: &Key, time: Micros, log_length: usize) {
-        self.push(LogEntry::new(key, time, Cause::Healed), log_length);
+    /// An entry that is of no one hold.
+    pub fn note(&mut self, key: &Key, time: Micros, cause: Cause, order: Order, log_length: usize) {
+        self.push(LogEntry { order, ..LogEntry::new(key, time, cause) }, log_length);
     }
 
     fn push(&mut self, entry: LogEntry, log_length: usize) {

@@ -14,6 +14,7 @@ use crate::state::State;
 use crate::time::{Micros, Now};
 use crate::value::{Cause, ClientId, Lock};
 use crate::wait::agenda::Task;
+use crate::wait::budget::Budget;
 use crate::wait::removals::Removal;
 
 /// The rechecking that one periodic tick asks for: 500 keys of a usual length.
@@ -38,6 +39,8 @@ pub enum Notice {
         bound_until: Option<Micros>,
     },
     FenceLoaded(Fence),
+    /// Made by [`Notice::flushing`].
+    Flushing(Box<Removal>),
     /// One database, or all.
     Flushed(Option<u32>),
     Swapped(u32, u32),
@@ -65,6 +68,11 @@ impl Notice {
     pub fn removed(key: Key, lock: &Lock, wall: Micros) -> Self {
         Self::Removed(Box::new(Removal::new(key, lock, wall)))
     }
+
+    /// A flush is about to remove this lock. An empty lock stands for those that there was no time to look for.
+    pub fn flushing(key: Key, lock: &Lock, wall: Micros) -> Self {
+        Self::Flushing(Box::new(Removal::new(key, lock, wall)))
+    }
 }
 
 impl State {
@@ -81,8 +89,8 @@ impl State {
             Notice::Removed(removal) => {
                 self.keepalive.set_foreign_from(&removal.key, None);
                 self.altered(&removal.key);
-                let (removals, mut books) = self.books();
-                removals.add(*removal, &mut books);
+                let (removals, mut context) = self.removal_context();
+                removals.add(*removal, &mut context);
                 self.plan_bookkeeping();
             }
             Notice::Evicted(key) => {
@@ -90,7 +98,8 @@ impl State {
                 self.altered(&key);
             }
             Notice::Moved(key) => self.removals.relabel(&key, Cause::Moved, &mut self.history),
-            Notice::Touched(key) => self.altered(&key),
+            Notice::Touched(key) if self.queues.get(&key).is_some() => self.agenda.add(Task::Key(key)),
+            Notice::Touched(_) => {}
             Notice::Arrived { key, top_fence, bound_until } => {
                 self.fences.raise(top_fence);
                 self.outbox.inboxes.heard_elsewhere(Some(&key));
@@ -100,6 +109,10 @@ impl State {
                 }
             }
             Notice::FenceLoaded(fence) => self.fences.raise(fence),
+            Notice::Flushing(removal) => {
+                self.removals.add_flushed(*removal);
+                self.plan_bookkeeping();
+            }
             Notice::Flushed(only) => self.relocate(|db| only.is_none_or(|only| only == db).then_some(None)),
             Notice::Swapped(a, b) => self.relocate(|db| (a != b && (db == a || db == b)).then(|| Some(a + b - db))),
             Notice::Promoted => {
@@ -107,7 +120,10 @@ impl State {
                 self.recheck_all();
             }
             Notice::Demoted => self.demoted(now),
-            Notice::Loading => self.safety.loading(now),
+            Notice::Loading => {
+                self.removals.cancel_flush();
+                self.safety.loading(now);
+            }
             Notice::Link { is_online } => self.safety.link_changed(is_online),
             Notice::Told(sender, message) => self.safety.told(sender, &message, now.steady),
             Notice::Configured(settings) => self.configure(settings, now),
@@ -153,8 +169,8 @@ impl State {
     /// Something other than our commands has altered the key.
     fn altered(&mut self, key: &Key) {
         if let Some(queue) = self.queues.get_mut(key) {
-            queue.watchers.missed_endings = true;
-            self.searches.clean_at = None;
+            queue.watchers.recheck();
+            self.queues.note_change(key);
             self.agenda.add(Task::Key(key.clone()));
         }
     }
@@ -181,7 +197,7 @@ impl State {
         self.safety.configured(&settings, now);
         if self.safety.is_primary() {
             if was_confirming && !self.safety.waits_for_replicas() {
-                self.end_promises(None);
+                self.end_due_promises(now.steady, &mut Budget(settings.slice));
             }
             self.recheck_all();
         }
@@ -193,7 +209,7 @@ impl State {
         self.keepalive.relocate(|db| Some(Some(db)));
         let error = Error::Unserved("it is now a replica".into());
         mem::take(&mut self.queues).blocked().for_each(|address| self.outbox.send(address, Err(error.clone())));
-        self.end_promises(Some(&error));
+        self.fail_all_promises(&error);
         (self.agenda, self.searches, self.unconfirmed) = Default::default();
         self.outbox.inboxes.heard_elsewhere(None);
         self.outbox.inboxes.plan(&mut self.agenda);

@@ -32,9 +32,12 @@ impl State {
         if promise.holds.is_empty() { Error::WriteNotConfirmed } else { Error::NotConfirmed }
     }
 
-    pub fn fail_late_promises(&mut self, steady: Micros, budget: &mut Budget) {
+    /// One slice of the promises that need wait no longer, or have waited too long.
+    pub fn end_due_promises(&mut self, steady: Micros, budget: &mut Budget) {
+        self.keep_promises(steady, budget);
         let timeout = from_ms(self.settings.confirm_timeout_ms);
         while !budget.is_spent()
+            && self.safety.waits_for_replicas()
             && let Some((ticket, promise)) = self.outbox.take_oldest(|_, promise| promise.since + timeout <= steady)
         {
             let error = self.fail_promise(ticket, &promise);
@@ -46,13 +49,11 @@ impl State {
         self.plan_confirming(steady);
     }
 
-    /// Ends every promise at once: as it was made, or else with this error for a hold.
-    pub fn end_promises(&mut self, error: Option<&Error>) {
-        while let Some((_, Promise { address, answer, holds, .. })) = self.outbox.take_oldest(|_, _| true) {
-            let error = error.map(|error| if holds.is_empty() { Error::WriteNotConfirmed } else { error.clone() });
-            self.outbox.send(address, error.map_or(answer, Err));
+    /// Ends every promise at once, with this error for a hold.
+    pub fn fail_all_promises(&mut self, error: &Error) {
+        while let Some((_, Promise { address, holds, .. })) = self.outbox.take_oldest(|_, _| true) {
+            self.outbox.send(address, Err(if holds.is_empty() { Error::WriteNotConfirmed } else { error.clone() }));
         }
-        self.unconfirmed.stop();
     }
 
     /// A keep-alive hold is vouched for only from the last instant that is confirmed, and a promise that has failed may
@@ -63,7 +64,8 @@ impl State {
 
     pub fn plan_confirming(&mut self, steady: Micros) {
         let next_beat = || self.safety.next_beat(self.needs_beats(), steady);
-        let time = if self.outbox.unconfirmed() > 0 { Some(steady) } else { next_beat() };
+        let is_left_over = !self.safety.waits_for_replicas() && self.unconfirmed.has_failed();
+        let time = if self.outbox.unconfirmed() > 0 || is_left_over { Some(steady) } else { next_beat() };
         if let Some(time) = time.map(|time| time.max(steady + WHILE_WAITING))
             && self.confirm_at.is_none_or(|planned| time < planned)
         {
@@ -87,17 +89,18 @@ impl State {
             if was_in_doubt && self.safety.doubt_left(now.steady) == 0 {
                 self.recheck_all();
             }
-            let confirmed = self.outbox.stamp(offset, confirmed);
-            self.keep_promises(confirmed, now.steady);
+            self.outbox.stamp(offset, confirmed);
+            // Waking their clients brings another turn, and with it another report and the next slice.
+            self.keep_promises(now.steady, &mut Budget(self.settings.slice));
         }
         let beat = if may_write { self.safety.take_beat(self.needs_beats(), offset, now.steady) } else { None };
         self.plan_confirming(now.steady);
         beat
     }
 
-    /// One slice of them. Waking their clients brings another turn, and with it another report.
-    fn keep_promises(&mut self, confirmed: Ticket, steady: Micros) {
-        let mut budget = Budget(self.settings.slice);
+    /// Sends the replies that need wait no longer, as far as the budget goes.
+    fn keep_promises(&mut self, steady: Micros, budget: &mut Budget) {
+        let confirmed = if self.safety.waits_for_replicas() { self.outbox.confirmed() } else { Ticket::MAX };
         while !budget.is_spent()
             && let Some((ticket, promise)) = self.outbox.take_oldest(|ticket, _| ticket <= confirmed)
         {

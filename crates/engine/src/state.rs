@@ -4,7 +4,7 @@ use std::ops::Bound::Unbounded;
 
 use crate::bytes::Key;
 use crate::error::Error;
-use crate::fences::{Fence, Fences};
+use crate::fences::Fences;
 use crate::history::History;
 use crate::safety::Safety;
 use crate::settings::Settings;
@@ -15,7 +15,7 @@ use crate::wait::budget::Budget;
 use crate::wait::keepalive::KeepAlive;
 use crate::wait::outbox::Outbox;
 use crate::wait::queues::Queues;
-use crate::wait::removals::{Books, Removals};
+use crate::wait::removals::{RemovalContext, Removals};
 use crate::wait::unconfirmed::Unconfirmed;
 
 /// When to search for deadlocks.
@@ -25,9 +25,8 @@ pub struct Searches {
     pub next: Option<Micros>,
     /// The next need not wait for a wait to have lasted.
     pub is_urgent: bool,
-    /// The joins and the fence when the last began, if it found nothing. Only a join, a grant or
-    /// a key that others have altered can close a circle.
-    pub clean_at: Option<(u64, Fence)>,
+    /// The queues' count of changes when the last search began, if it found nothing.
+    pub clean_at: Option<u64>,
 }
 
 pub struct State {
@@ -73,9 +72,9 @@ impl State {
         }
     }
 
-    pub fn books(&mut self) -> (&mut Removals, Books<'_>) {
+    pub fn removal_context(&mut self) -> (&mut Removals, RemovalContext<'_>) {
         let Self { removals, history, keepalive, settings, .. } = self;
-        (removals, Books { history, keepalive, log_length: settings.log_length })
+        (removals, RemovalContext { history, keepalive, log_length: settings.log_length })
     }
 
     pub fn recheck_all(&mut self) {

@@ -5,7 +5,7 @@ use super::plan::{Decision, Join, Moment, Plan};
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
 use crate::reply::{HoldState, HolderInfo, Info, Reply, WaiterInfo};
-use crate::request::{Caller, Until};
+use crate::request::{Address, Caller, Until};
 use crate::server::OpenKey;
 use crate::time::{Micros, to_ms};
 use crate::value::{Hold, Lock};
@@ -76,8 +76,7 @@ pub fn info(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, count: usize) -
     let (state, now, lock) = (moment.state, moment.now, open.lock());
     let queue = state.queues.get(key);
     let line = || queue.into_iter().flat_map(|queue| queue.waiters());
-    // With nothing due, nobody that has left is still in a line.
-    let waiters = if state.agenda.has_due(now) { line().count() } else { queue.map_or(0, |queue| queue.line().len()) };
+    let waiters = state.queues.waiting_for(key, state.outbox.inboxes.closed_requests().map(Address::Inbox));
     open.content().check(waiters > 0)?;
 
     let orphans = state.keepalive.orphans(key).filter_map(|(_, serial)| lock.by_serial(serial));

@@ -124,7 +124,8 @@ impl<S: Server> Step<'_, S> {
             let promised = self.promised(request, &plan, &views);
             let is_new = matches!(plan.tally, Some(Tally::Grant));
             let reply = self.carry_out(keys, owner, plan, |index| views[index].next_lapse)?;
-            if promised.is_empty() {
+            if promised.is_empty() || !self.state.safety.waits_for_replicas() {
+                promised.iter().for_each(|term| self.state.unconfirmed.forget(&term.hold));
                 return Ok(reply);
             } else if let (Some(slip), Reply::Grant(grant), true) = (caller.slip, &reply, is_new) {
                 self.state.outbox.inboxes.granted(slip, keys, grant);
@@ -148,7 +149,7 @@ impl<S: Server> Step<'_, S> {
             };
             Some(self.moment().term((key.clone(), serial), view.held(), deadline, is_exact))
         };
-        if !self.state.safety.waits_for_replicas() {
+        if !self.state.safety.waits_for_replicas() && self.state.unconfirmed.is_empty() {
             return Promised::new();
         }
         keys.iter().zip(&plan.writes).zip(views).filter_map(term).collect()

@@ -52,7 +52,7 @@ impl<S: Server> Step<'_, S> {
         // The first conversion, and the first acquire.
         let firsts = [0, BEHIND].map(|from| state.queues.pinners.range(from..).next());
         let oldest = firsts.into_iter().filter_map(|turn| Some(state.queues.waiter(*turn?)?.queued)).min()?;
-        let changes = Some((state.queues.joins, state.fences.last()));
+        let changes = Some(state.queues.changes);
         if !is_urgent && oldest + PATIENCE > steady {
             state.plan_search(oldest + PATIENCE);
         } else if mem::replace(&mut state.searches.clean_at, changes) == changes {

@@ -36,7 +36,7 @@ impl<S: Server> Step<'_, S> {
                 Task::Orphan(client) => self.orphan(client),
                 Task::Recheck => self.recheck(),
                 Task::Confirm => {
-                    self.state.fail_late_promises(self.now.steady, &mut self.budget);
+                    self.state.end_due_promises(self.now.steady, &mut self.budget);
                     true
                 }
                 Task::Inbox(inbox) => self.tend_inbox(inbox),
@@ -182,8 +182,8 @@ impl<S: Server> Step<'_, S> {
         let count = self.state.history.excess(log_length).min(self.budget.allows(budget::ENTRY));
         self.state.history.trim(log_length, count);
         self.budget.spend(count * budget::ENTRY);
-        let (removals, mut books) = self.state.books();
-        removals.work(&mut books, &mut self.budget);
-        removals.is_empty() && books.history.excess(log_length) == 0
+        let (removals, mut context) = self.state.removal_context();
+        removals.work(&mut context, &mut self.budget);
+        removals.is_empty() && context.history.excess(log_length) == 0
     }
 }

@@ -20,7 +20,7 @@ use crate::rules::view::string_lapse;
 use crate::server::{Content, Event, OpenKey, Server};
 use crate::state::State;
 use crate::time::{Micros, Now, from_ms};
-use crate::value::Change;
+use crate::value::{Cause, Change, Order};
 use crate::wait::agenda::Task;
 use crate::wait::budget::{self, Budget};
 use crate::wait::unconfirmed::{Promised, Term};
@@ -96,11 +96,15 @@ impl<'a, S: Server> Step<'a, S> {
         checkpoint(Phase::Decide);
 
         let Write { changes, events, heal } = write;
+        if events.iter().any(|event| matches!(event, Event::Acquire | Event::Convert)) {
+            self.state.queues.note_change(key);
+        }
         let committed = match heal.filter(|_| content == Content::String { expiry_ms: None }) {
             Some(expiry_ms) => {
                 open.expire_string(expiry_ms);
                 content = Content::String { expiry_ms: Some(expiry_ms) };
-                self.state.history.healed(key, self.now.wall, self.state.settings.log_length);
+                let log_length = self.state.settings.log_length;
+                self.state.history.note(key, self.now.wall, Cause::Healed, Order::default(), log_length);
                 Committed::default()
             }
             None => commit(self.state, open, key, changes),
@@ -147,12 +151,18 @@ impl<'a, S: Server> Step<'a, S> {
         let is_watched = self.state.queues.get(key).is_some_and(|queue| queue.watchers.len() > 0);
         let in_doubt = is_watched && self.moment().is_in_doubt(key);
         let Some(queue) = self.state.queues.get_mut(key).filter(|_| is_watched) else { return false };
-        queue.watchers.missed_endings |= content != Content::Lock;
+        if content != Content::Lock {
+            queue.watchers.recheck();
+        }
         let open = self.server.open(key.db, &key.name, false);
         let count = self.budget.allows(budget::WAKE);
         let (met, more) = queue.watchers.take_met(open.lock(), ended, in_doubt, self.now.wall, count);
         drop(open);
         met.into_iter().for_each(|turn| self.dismiss(turn, Ok(Reply::Number(1))));
+        if more {
+            // Looking for the next ones has used the slice up, even if few were found.
+            self.budget.spend(count.saturating_mul(budget::WAKE));
+        }
         more
     }
 

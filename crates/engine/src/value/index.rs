@@ -21,6 +21,8 @@ pub struct Index {
     pub by_limit: BTreeSet<(Limit, Serial)>,
     pub held: BTreeSet<Serial>,
     pub bindings: usize,
+    /// What the holds have allocated for their owners and terms.
+    pub heap_size: usize,
     /// Of the vacated holds, and of the others.
     pub weights: [u64; 2],
     pub seats: Taken,
@@ -50,6 +52,7 @@ impl Index {
         if hold.is_held() {
             self.held.insert(serial);
         }
+        self.heap_size += hold.heap_size();
         self.bindings += usize::from(hold.is_bound());
         self.weights[usize::from(hold.is_held())] += hold.weight();
         self.seats.flip(hold.seats());
@@ -64,6 +67,7 @@ impl Index {
         self.by_min_end.remove(&(hold.terms().min_end, serial));
         self.by_limit.remove(&(hold.terms().limit, serial));
         self.held.remove(&serial);
+        self.heap_size -= hold.heap_size();
         self.bindings -= usize::from(hold.is_bound());
         self.weights[usize::from(hold.is_held())] -= hold.weight();
         self.seats.flip(hold.seats());

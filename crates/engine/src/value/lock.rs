@@ -225,12 +225,12 @@ impl Lock {
     }
 
     pub fn memory_usage(&self) -> usize {
-        let containers = match &self.0 {
-            Repr::One(_) => 0,
-            Repr::Few(holds) => holds.capacity() * size_of::<Hold>(),
-            Repr::Many(index) => size_of::<Index>() + index.holds.len() * Index::BYTES_PER_HOLD,
+        let allocated = match &self.0 {
+            Repr::One(hold) => hold.heap_size(),
+            Repr::Few(holds) => holds.capacity() * size_of::<Hold>() + holds.iter().map(Hold::heap_size).sum::<usize>(),
+            Repr::Many(index) => size_of::<Index>() + index.holds.len() * Index::BYTES_PER_HOLD + index.heap_size,
         };
-        size_of::<Self>() + containers + self.holds().map(Hold::heap_size).sum::<usize>()
+        size_of::<Self>() + allocated
     }
 
     /// No hold may have its serial or its owner.

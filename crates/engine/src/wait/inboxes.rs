@@ -55,6 +55,8 @@ pub struct Inboxes {
     /// Only the open ones.
     by_id: BTreeMap<Bytes, u64>,
     by_client: BTreeMap<ClientId, u64>,
+    /// Those that have closed, and are not emptied yet.
+    closed: BTreeSet<u64>,
     /// Those that are being read and have a reply.
     ready: BTreeSet<u64>,
     /// By key and owner: the grants that their owner cannot know of yet.
@@ -92,6 +94,13 @@ impl Inboxes {
         inbox.closed_at.store(steady.max(1), Relaxed);
         let id = inbox.id.clone();
         self.by_id.remove(&id);
+        self.closed.insert(number);
+    }
+
+    /// The requests of closed inboxes that the agenda has yet to end.
+    pub fn closed_requests(&self) -> impl Iterator<Item = Slip> {
+        let of_inbox = |&inbox: &u64| self.by_number[&inbox].pending.keys().map(move |&number| Slip { inbox, number });
+        self.closed.iter().flat_map(of_inbox)
     }
 
     fn set_due(&mut self, number: u64, is_read: bool, due: Micros, agenda: &mut Agenda) -> &mut Inbox {
@@ -254,6 +263,7 @@ impl Inboxes {
         let unheard = self.pop_reply(number).map(|(mut envelope, _)| Leftover::Unheard(self.settle(&mut envelope)));
         if unheard.is_none() {
             self.by_number.remove(&number);
+            self.closed.remove(&number);
         }
         unheard
     }

@@ -74,9 +74,8 @@ impl Outbox {
         self.stamped < self.last_ticket
     }
 
-    /// All the promises so far are in the stream up to `offset`, and it is confirmed up to `confirmed`. Gives the last
-    /// ticket that is confirmed.
-    pub fn stamp(&mut self, offset: u64, confirmed: u64) -> Ticket {
+    /// All the promises so far are in the stream up to `offset`, and it is confirmed up to `confirmed`.
+    pub fn stamp(&mut self, offset: u64, confirmed: u64) {
         if self.has_unstamped() {
             self.stamped = self.last_ticket;
             self.stamps.push_back((offset, self.stamped));
@@ -91,6 +90,10 @@ impl Outbox {
             }
             self.stamps.pop_front();
         }
+    }
+
+    /// The last ticket that the replicas have confirmed.
+    pub fn confirmed(&self) -> Ticket {
         self.confirmed
     }
 

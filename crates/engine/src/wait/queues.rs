@@ -33,6 +33,8 @@ pub struct Queue {
     line: BTreeMap<Turn, Arc<Waiter>>,
     /// The same, and reservations.
     by_owner: BTreeMap<Bytes, Arc<Waiter>>,
+    /// How many in the line pin a hold or wait for other keys too. Without any, the key can be in no deadlock.
+    entangled: usize,
     pub watchers: Watchers,
     /// By owner.
     pub postponed: BTreeSet<(Bytes, Turn)>,
@@ -85,8 +87,10 @@ pub struct Queues {
     /// The waiters that [pin](Waiter::pins) a hold.
     pub pinners: BTreeSet<Turn>,
     last_arrival: u64,
-    /// How many requests have been queued, those that took a turn over too.
-    pub joins: u64,
+    /// Those that no longer wait, and are still in their lines.
+    untidied: BTreeSet<Turn>,
+    /// How often something has happened that could close a circle of waiters. See [`Self::note_change`].
+    pub changes: u64,
     pub waiting: usize,
     pub reserved: usize,
     /// What `lock.max-queued` bounds: each waiter, reservation and watcher, once for each of its keys.
@@ -152,6 +156,20 @@ impl Queues {
         self.last_arrival + 1
     }
 
+    /// How many wait in the key's line. `closed` are the requests of closed inboxes, which leave without telling the
+    /// queues. The cost follows those who have left and are not tidied away yet, not those who wait.
+    pub fn waiting_for(&self, key: &Key, closed: impl Iterator<Item = Address>) -> usize {
+        let Some(queue) = self.get(key) else { return 0 };
+        let mut left = self.untidied.iter().copied().chain(closed.filter_map(|address| self.turn_of(address)));
+        let left_this_line = left.by_ref().take(queue.line.len()).filter(|turn| queue.line.contains_key(turn)).count();
+        if left.next().is_some() { queue.waiters().count() } else { queue.line.len() - left_this_line }
+    }
+
+    /// The key has a new hold or a tighter one, or others have altered it. Only that and a new waiter can close a circle.
+    pub fn note_change(&mut self, key: &Key) {
+        self.changes += u64::from(self.get(key).is_some_and(|queue| queue.entangled > 0));
+    }
+
     /// Whether the address was still waiting for that turn.
     pub fn unblock(&mut self, address: Address, turn: Turn) -> bool {
         self.turn_of(address) == Some(turn) && self.blocked.remove(&address).is_some()
@@ -160,11 +178,13 @@ impl Queues {
     /// No other request may have its turn.
     pub fn enqueue(&mut self, waiter: Waiter, presence: Presence, agenda: &mut Agenda) {
         let (turn, waiter) = (waiter.turn, Arc::new(waiter));
-        (self.last_arrival, self.joins) = (self.last_arrival.max(waiter.arrival()), self.joins + 1);
+        self.last_arrival = self.last_arrival.max(waiter.arrival());
         for key in &waiter.request.keys {
             let queue = self.by_key.entry(key.clone()).or_default();
             if presence == Presence::Waiting {
                 queue.line.insert(turn, Arc::clone(&waiter));
+                queue.entangled += usize::from(waiter.is_entangled());
+                self.changes += u64::from(queue.entangled > 0);
             }
             queue.by_owner.insert(waiter.owner.clone(), Arc::clone(&waiter));
         }
@@ -181,6 +201,7 @@ impl Queues {
         match waiter.counted_as() {
             Presence::Waiting => {
                 self.waiting -= 1;
+                self.untidied.insert(turn);
                 self.pinners.remove(&turn);
                 self.unblock(waiter.address, turn);
                 agenda.remove_at(waiter.gives_up(), Task::GiveUp(turn));
@@ -217,11 +238,14 @@ impl Queues {
         if presence != waiter.counted_as() {
             self.set_presence(&waiter, presence, agenda);
         }
+        self.untidied.remove(&turn);
         let gone = presence == Presence::Gone;
         for key in &waiter.request.keys {
             self.edit(key, agenda, |queue| {
                 let was_first = queue.line.first_key_value().is_some_and(|(&first, _)| first == turn);
-                queue.line.remove(&turn);
+                if queue.line.remove(&turn).is_some() {
+                    queue.entangled -= usize::from(waiter.is_entangled());
+                }
                 if was_first && !queue.line.is_empty() {
                     unbarred(key);
                 }

@@ -91,9 +91,16 @@ impl Unconfirmed {
         self.revoked.entry(hold).or_insert(reason);
     }
 
-    /// Nothing waits for replicas any more.
-    pub fn stop(&mut self) {
-        (self.holds, self.failed) = Default::default();
+    /// The owner has been told of the hold by a reply that did not wait, so no earlier promise may take it back.
+    pub fn forget(&mut self, hold: &(Key, Serial)) {
+        if let Some(entry) = self.holds.remove(hold) {
+            self.failed.remove(&(entry.latest, hold.0.clone()));
+        }
+    }
+
+    /// Whether any hold has a promise that is open or has failed.
+    pub fn is_empty(&self) -> bool {
+        self.holds.is_empty()
     }
 
     pub fn has_failed(&self) -> bool {

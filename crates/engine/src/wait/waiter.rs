@@ -92,6 +92,11 @@ impl Waiter {
         self.converts() || !self.request.holding.is_empty()
     }
 
+    /// Whether a deadlock could pass through its keys.
+    pub fn is_entangled(&self) -> bool {
+        self.pins() || self.is_wide()
+    }
+
     pub fn arrival(&self) -> u64 {
         self.turn % BEHIND
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use super::budget;
 use super::waiter::Turn;
 use crate::bytes::Key;
 use crate::fences::Fence;
@@ -39,8 +40,8 @@ pub struct Watcher {
 #[derive(Default)]
 pub struct Watchers {
     sorted: BTreeSet<(Watch, Turn)>,
-    /// Holds may have ended that [`Self::take_met`] is not told of.
-    pub missed_endings: bool,
+    /// Holds with this fence or a higher one may have ended without [`Self::take_met`] being told.
+    unchecked_from: Option<Fence>,
     /// The highest fence since all that were met had been taken. Its hold may end before a crowd has been woken.
     top_fence: Fence,
 }
@@ -62,6 +63,11 @@ impl Watchers {
         self.sorted.iter().map(|&(_, turn)| turn)
     }
 
+    /// The lock has been altered other than by our commands, so any hold may have ended.
+    pub fn recheck(&mut self) {
+        self.unchecked_from = Some(0);
+    }
+
     /// Up to `count` that the lock satisfies, and whether there are more. `ended` has the fences that ended since the
     /// last call. `in_doubt` says that lost holds may be running.
     pub fn take_met(
@@ -78,14 +84,34 @@ impl Watchers {
         let is_met = |(watch, _): &&(Watch, Turn)| watch.is_met(lock, |_| true);
         let outlasted = self.within(Watch::Outlast, 0..=Serial::MAX).take_while(|watch| !in_doubt && is_met(watch));
         let passed = top_fence.checked_sub(1).into_iter().flat_map(|below| self.within(Watch::After, 0..=below));
-        let suspects: Vec<_> =
-            if self.missed_endings { vec![0..=Fence::MAX] } else { ended.iter().map(|&fence| fence..=fence).collect() };
-        let lost = suspects.into_iter().flat_map(|fences| self.within(Watch::Ended, fences)).filter(is_met);
+        let lost = ended.iter().flat_map(|&fence| self.within(Watch::Ended, fence..=fence)).filter(is_met);
         let mut met = outlasted.chain(passed).chain(lost).map(|&(_, turn)| turn);
-        let (turns, more) = (met.by_ref().take(count).collect(), met.next().is_some());
+        let (mut turns, overflows): (Vec<_>, _) = (met.by_ref().take(count).collect(), met.next().is_some());
         drop(met);
-        (self.missed_endings, self.top_fence) = (more, if more { top_fence } else { 0 });
-        (turns, more)
+        self.top_fence = if overflows { top_fence } else { 0 };
+        if overflows {
+            self.recheck();
+        } else {
+            self.take_missed(lock, count, &mut turns);
+        }
+        (turns, self.unchecked_from.is_some())
+    }
+
+    /// Goes on looking for holds that have ended unannounced, until `turns` has `count` or the looking has cost as much.
+    fn take_missed(&mut self, lock: &Lock, count: usize, turns: &mut Vec<Turn>) {
+        for _ in 0..count.saturating_mul(budget::WAKE / budget::HOLD) {
+            let next = self.unchecked_from.and_then(|from| self.within(Watch::Ended, from..=Fence::MAX).next());
+            let Some(&(watch @ Watch::Ended(fence), _)) = next else { return self.unchecked_from = None };
+            if watch.is_met(lock, |_| true) {
+                for &(_, turn) in self.within(Watch::Ended, fence..=fence) {
+                    if turns.len() >= count {
+                        return;
+                    }
+                    turns.push(turn);
+                }
+            }
+            self.unchecked_from = Some(fence + 1);
+        }
     }
 
     fn within(&self, kind: fn(u64) -> Watch, range: RangeInclusive<u64>) -> impl Iterator<Item = &(Watch, Turn)> {

@@ -150,3 +150,17 @@ fn a_crowd_is_searched_in_slices_and_its_bystanders_wait_on() {
     sim.advance(1_000_000);
     assert_eq!(Vec::from_iter(sim.answers.iter().map(|(client, ..)| *client)), [6000]);
 }
+
+#[test]
+fn grants_and_waits_on_other_keys_start_no_new_search() {
+    let mut sim = Sim::new(Settings::DEFAULT);
+    sim.call(1, "LOCK.ACQUIRE k 90000").unwrap();
+    sim.call(2, "LOCK.ACQUIRE k 9 WAIT 90000 HOLDING 1 other").unwrap();
+    sim.advance(1_000_000);
+    for line in ["ACQUIRE j 9000 OWNER a", "ACQUIRE j 9000 WAIT 9000", "RELEASE j a"] {
+        sim.call(if line.contains("WAIT") { 3 } else { 1 }, &format!("LOCK.{line}")).unwrap();
+        let opened = sim.server().opened;
+        sim.advance(1_000_000);
+        assert_eq!(sim.server().opened, opened, "{line}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use lock_engine::{Caller, Error, Notice, Reply, Settings};
 
-use crate::sim::{Sim, caller, key};
+use crate::sim::{Sim, Value, caller, key};
 
 fn large() -> Sim {
     let mut sim = Sim::new(Settings::DEFAULT);
@@ -381,4 +381,34 @@ fn no_fence_is_given_at_two_to_the_53() {
     assert!(matches!(sim.call(1, "LOCK.ACQUIRE k 9 OWNER a SHARED"), Ok(Reply::Grant(g)) if g.fence == (1 << 53) - 1));
     assert_eq!(sim.call(1, "LOCK.ACQUIRE j 9"), Err(Error::FencesExhausted));
     assert_eq!(sim.call(1, "LOCK.CONVERT k a EXCLUSIVE"), Err(Error::FencesExhausted));
+}
+
+#[test]
+fn watchers_of_a_replaced_lock_are_looked_through_in_slices() {
+    let mut sim = large();
+    for id in 2..20_002 {
+        let Ok(Reply::Grant(grant)) = sim.call(1, &format!("LOCK.ACQUIRE k 900 SHARED OWNER o{id}")) else { panic!() };
+        sim.call(id, &format!("LOCK.AWAIT k 900 ENDED {}", grant.fence)).unwrap();
+    }
+    let older = sim.lock(&key("k")).map(Value::Lock);
+    let Ok(Reply::Grant(last)) = sim.call(1, "LOCK.ACQUIRE k 900 SHARED") else { panic!() };
+    sim.call(30_000, &format!("LOCK.AWAIT k 900 ENDED {}", last.fence)).unwrap();
+    sim.set(&key("k"), older);
+    sim.tick();
+    sim.tick();
+    assert!(sim.answers.is_empty(), "two slices cannot reach the last of so many");
+    work_off(&mut sim);
+    assert_eq!(Vec::from_iter(sim.answers.iter().map(|(id, ..)| *id)), [30_000]);
+}
+
+#[test]
+fn replies_that_wait_go_out_in_slices_once_confirming_is_off() {
+    let mut sim = large();
+    sim.configure(|settings| settings.confirm_replicas = 1);
+    sim.report(true, true);
+    (1..=1000).for_each(|id| assert_eq!(sim.call(id, &format!("LOCK.ACQUIRE k{id} 900")), Ok(Reply::Blocked)));
+    sim.configure(|settings| settings.confirm_replicas = 0);
+    assert!(sim.answers.len() <= 110, "{}", sim.answers.len());
+    sim.advance(20_000);
+    assert_eq!(grants(&sim), Vec::from_iter(1..=1000));
 }
