@@ -5,12 +5,14 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lock_engine::journal::Record;
 use lock_engine::{ClientId, Engine, Key, Lock, Notice};
 
-use crate::host::{self, Configured, Context, Flags, Listener, ServerEvent, Str};
+use crate::expiry::{self, LockKey};
+use crate::host::{self, Configured, Context, Flags, InfoValue, Listener, ServerEvent, Str, Waker};
 use crate::keyspace::PROBE_COMMAND;
 use crate::walk::{self, Walk};
-use crate::{expiry, replication, settings, state};
+use crate::{aside, config_file, eviction, journal, notices, recovery, removals, replication, settings, state};
 
 /// The database that the running `MOVE` was sent in.
 static MOVED_FROM: AtomicU32 = AtomicU32::new(0);
@@ -31,25 +33,72 @@ impl Configured for Events {
 
 impl Listener for Events {
     fn server_event(ctx: &Context, event: ServerEvent) {
-        if matches!(event, ServerEvent::LoadingEnded) {
-            state::notice(Notice::Loading);
-        }
-        let is_cron = matches!(event, ServerEvent::Cron);
-        let notice = match event {
-            ServerEvent::Promoted => Some(Notice::Promoted),
-            ServerEvent::LoadingEnded => Flags::of_server().is_primary().then_some(Notice::Promoted),
-            ServerEvent::Loading => Some(Notice::Loading),
-            ServerEvent::Link(is_online) => Some(Notice::Link { is_online }),
-            ServerEvent::Demoted => Some(Notice::Demoted),
-            ServerEvent::Flushing { db, is_lazy } => return report_flush(ctx, db, is_lazy),
-            ServerEvent::Flushed(db) => Some(Notice::Flushed(db)),
-            ServerEvent::Swapped(a, b) => Some(Notice::Swapped(a, b)),
-            ServerEvent::Disconnected(client) => ClientId::new(client).map(Notice::Disconnected),
-            ServerEvent::Cron => Some(Notice::Tick),
-        };
-        notice.into_iter().for_each(state::notice);
-        if is_cron {
-            replication::tick(ctx);
+        match event {
+            ServerEvent::Promoted => {
+                state::notice(Notice::Promoted);
+                recovery::promoted();
+            }
+            ServerEvent::Demoted => {
+                state::notice(Notice::Demoted);
+                recovery::demoted();
+            }
+            ServerEvent::Loading => {
+                removals::settle_all();
+                // A full sync need not flush, and must replace these too.
+                if !Flags::of_server().is_primary() {
+                    aside::relocate(|_| None);
+                }
+                recovery::loading();
+                state::notice(Notice::Loading);
+            }
+            ServerEvent::LoadingEnded => {
+                state::notice(Notice::Loading);
+                if Flags::of_server().is_primary() {
+                    state::notice(Notice::Promoted);
+                }
+                recovery::loading_ended(ctx, false);
+            }
+            ServerEvent::LoadingFailed => recovery::loading_ended(ctx, true),
+            ServerEvent::Following => recovery::following(ctx),
+            ServerEvent::Link(is_online) => {
+                if is_online {
+                    eviction::replica_came();
+                }
+                state::notice(Notice::Link { is_online });
+            }
+            ServerEvent::Saving => eviction::before_save(ctx),
+            ServerEvent::Flushing { db, is_lazy } => report_flush(ctx, db, is_lazy),
+            ServerEvent::Flushed(only) => {
+                record(&Record::Flush(only));
+                aside::relocate(|db| only.is_some_and(|only| only != db).then_some(db));
+                state::notice(Notice::Flushed(only));
+            }
+            ServerEvent::Swapped(a, b) => {
+                record(&Record::Swap(a, b));
+                aside::relocate(|db| Some(if db == a || db == b { a + b - db } else { db }));
+                recovery::swapped();
+                state::notice(Notice::Swapped(a, b));
+            }
+            ServerEvent::SlotsLeaving(ranges) => {
+                for (first, last) in ranges {
+                    record(&Record::SlotsLeft(first, last));
+                    aside::keys_in_slots(first, last).iter().for_each(|key| drop(aside::take(key)));
+                }
+                state::follow_up();
+            }
+            ServerEvent::Disconnected(client) => {
+                if let Some(client) = ClientId::new(client) {
+                    state::notice(Notice::Disconnected(client));
+                }
+            }
+            ServerEvent::Configured => recovery::configured(ctx),
+            ServerEvent::ShuttingDown => recovery::shutting_down(ctx),
+            ServerEvent::Cron => {
+                state::notice(Notice::Tick);
+                replication::tick(ctx);
+                recovery::tick(ctx);
+                eviction::tick(ctx);
+            }
         }
     }
 
@@ -60,15 +109,17 @@ impl Listener for Events {
     #[inline]
     fn key_event(ctx: &Context, event: &CStr, name: Str<'_>) {
         let key = || Key::new(ctx.db(), name.bytes());
+        if event == c"evicted" {
+            return eviction::evicted(ctx, name);
+        } else if removals::are_in_doubt() {
+            removals::settle(name.bytes());
+            state::follow_up();
+        }
         if let Some(key) = expiry::on_key_event(ctx, event, name) {
-            // Not the context's database: for a `MOVE` in a transaction, Valkey 9.1 gives the one that the key has left.
-            let arrival = key.db().zip(key.value()).map(|(db, lock)| Notice::arrived(Key::new(db, name.bytes()), lock));
-            drop(key);
-            arrival.into_iter().for_each(state::notice);
+            report_arrival(key, name.bytes());
         }
         match event.to_bytes() {
             b"move_from" => MOVED_FROM.store(ctx.db(), Relaxed),
-            b"evicted" => return state::notice(Notice::Evicted(key())),
             b"del" if has_moved(ctx, name) => state::notice(Notice::Moved(key())),
             _ => {}
         }
@@ -82,11 +133,63 @@ impl Listener for Events {
         }
     }
 
-    fn info(field: &mut dyn FnMut(&str, u64)) {
-        for (name, value) in state::with_engine(|engine, now| engine.statistics(now)).into_iter().flatten() {
-            field(name, value);
+    fn info(field: &mut dyn FnMut(&str, InfoValue)) {
+        let of_engine = state::with_engine(|engine, now| (engine.statistics(now), engine.trouble(now.steady)));
+        let (mut numbers, trouble) = of_engine.unwrap_or_default();
+        let journal = journal::get();
+        numbers.extend([
+            ("aside", aside::count() as u64),
+            ("journal_bytes", journal.size()),
+            ("journal_syncs", journal.counts.syncs),
+            ("journal_hurried_syncs", journal.counts.hurried_syncs),
+            ("journal_compactions", journal.counts.compactions),
+            ("journal_failures", journal.counts.failures),
+            ("journal_trouble", trouble.is_some().into()),
+            ("loads_at_start", config_file::loads_at_start().into()),
+        ]);
+        numbers.into_iter().for_each(|(name, number)| field(name, InfoValue::Number(number)));
+        if let Some(trouble) = trouble {
+            field("journal_error", InfoValue::Text(trouble.to_string()));
         }
     }
+}
+
+impl Waker for Events {
+    fn woken() {
+        let mut journal = journal::get();
+        journal.collect(false);
+        if journal.is_new {
+            recovery::come_back_at_once();
+        }
+        drop(journal);
+        state::follow_up();
+    }
+}
+
+/// Records a change to many locks, after whatever came before it.
+fn record(record: &Record<'_>) {
+    removals::settle_all();
+    let mut journal = journal::get();
+    journal.append(record);
+    if matches!(record, Record::Swap(..)) {
+        journal.miss_unless_sound();
+    }
+}
+
+/// A lock may have come to the key from elsewhere, by `RESTORE`, `RENAME` or `MOVE`.
+#[inline(never)]
+fn report_arrival(open: LockKey<'_>, name: &[u8]) {
+    // Not the context's database: for a `MOVE` in a transaction, Valkey 9.1 gives the one that the key has left.
+    let Some((db, lock)) = open.db().zip(open.value()) else { return };
+    let key = Key::new(db, name);
+    if let Some(replaced) = aside::take(&key) {
+        removals::report(key.clone(), &replaced.lock, host::wall_micros());
+    }
+    let (arrival, mut journal) = (Notice::arrived(key, lock), journal::get());
+    journal.append_lock(db, name, lock);
+    journal.miss_unless_sound();
+    drop((journal, open));
+    state::notice(arrival);
 }
 
 /// Redis does not tell a type of the keys that a flush removes, so they are looked for. A flush that is meant to take no
@@ -96,7 +199,12 @@ fn report_flush(ctx: &Context, only: Option<u32>, is_lazy: bool) {
     if !Flags::of_server().is_primary() || expiry::latest_ms() < wall / 1000 {
         return;
     }
-    let report = |db, name: &[u8], lock: &Lock| state::notice(Notice::flushing(Key::new(db, name), lock, wall));
+    let report = |db, name: &[u8], lock: &Lock| notices::leave(Notice::flushing(Key::new(db, name), lock, wall));
+    aside::for_each(|key, entry| {
+        if only.is_none_or(|only| only == key.db) {
+            report(key.db, &key.name, &entry.lock);
+        }
+    });
     if !Walk::new(only).go_on(ctx, if is_lazy { walk::SLICE } else { usize::MAX }, report) {
         report(only.unwrap_or(0), b"", &Lock::EMPTY);
     }

@@ -29,6 +29,11 @@ fn expiry_ms(lock: &Lock) -> Option<u64> {
     Some(expiry_ms)
 }
 
+/// For a lock that is not in the keyspace, or not yet.
+pub fn note_end(lock: &Lock) {
+    expiry_ms(lock);
+}
+
 static LATEST_MS: AtomicU64 = AtomicU64::new(0);
 
 /// The latest expiry that any lock has had, or 0 if there has been no lock. It spares a server that is only a cache
@@ -89,7 +94,7 @@ static JUST_LOADED: AtomicBool = AtomicBool::new(false);
 /// A lock has been read from a file or a `RESTORE`. Its name is noted now, since the `loaded` event cannot open the new
 /// keys during a diskless load.
 pub fn note_loaded(name: &[u8], lock: &Lock) {
-    LATEST_MS.fetch_max(lock.expiry_ms().unwrap_or(0), Relaxed);
+    note_end(lock);
     mark(name).store(true, Relaxed);
     JUST_LOADED.store(true, Relaxed);
 }

@@ -3,12 +3,16 @@
 use std::ffi::CStr;
 use std::{mem, ptr};
 
-use lock_engine::{Bytes, ClientId, Content, Event, Key, Lock, OpenKey, Probe, Server};
+use lock_engine::journal::{Facts, Record};
+use lock_engine::safety::JournalState;
+use lock_engine::{Bytes, ClientId, Content, Event, Fence, Key, Lock, OpenKey, Probe, Server};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
+use crate::aside::{self, Borrowed, Entry};
 use crate::expiry::{self, LockKey};
 use crate::host::{self, Context, Flags, KeyKind, Name, Str};
+use crate::{journal, notices, removals};
 
 /// A write that does nothing: Redis refuses it whenever it would refuse a client's write to those keys.
 pub const PROBE_COMMAND: &CStr = c"lock._gate";
@@ -26,6 +30,8 @@ static NO_LOCK: Lock = Lock::EMPTY;
 pub enum Running {
     /// A command from the primary or the AOF.
     Replay,
+    /// The restoring of what the journal has already.
+    Restore,
     /// A client's `LOCK.RELEASE`.
     Release,
     Other,
@@ -69,8 +75,13 @@ impl Server for Keyspace<'_> {
 
     #[inline(always)]
     fn open(&mut self, db: u32, name: &[u8], write: bool) -> Open<'_> {
-        let name = self.name(db, name);
-        Open { ctx: self.ctx, key: self.ctx.open(name.as_str(), write), name, new_lock: None, running: self.running }
+        let string = self.name(db, name);
+        let key = self.ctx.open(string.as_str(), write);
+        if removals::are_in_doubt() {
+            removals::settle(name);
+        }
+        let aside = if aside::count() > 0 && key.kind() != KeyKind::Ours { Borrowed::take(db, name) } else { None };
+        Open { ctx: self.ctx, key, db, name: string, new_lock: None, aside, running: self.running }
     }
 
     /// Redis checks for pauses and moved slots before a client's write, but not before a timer's. So the module checks
@@ -113,8 +124,21 @@ impl Server for Keyspace<'_> {
         self.flags.is_primary()
     }
 
-    fn may_evict(&self) -> bool {
-        self.flags.may_evict()
+    fn can_block(&self, client: ClientId) -> bool {
+        self.ctx.can_block(client.get())
+    }
+
+    fn sync_journal(&mut self, facts: Facts, fence: Fence) {
+        let mut journal = journal::get();
+        journal.note_facts(facts, fence);
+        journal.sync_now();
+    }
+
+    fn journal_failure(&mut self) -> Option<JournalState> {
+        // A change of its state always leaves a notice, which the engine can take in only after the step.
+        notices::are_waiting()
+            .then(|| journal::get().state().clone())
+            .filter(|it| matches!(it, JournalState::Failed(_)))
     }
 
     fn is_out_of_memory(&self) -> bool {
@@ -146,9 +170,11 @@ fn cause(error: &[u8]) -> String {
 pub struct Open<'a> {
     ctx: &'a Context,
     key: LockKey<'a>,
+    db: u32,
     name: Name<'a>,
     /// Stays out of the keyspace until it can be given its expiry.
     new_lock: Option<Box<Lock>>,
+    aside: Option<Box<Borrowed>>,
     running: Running,
 }
 
@@ -162,14 +188,33 @@ impl Open<'_> {
         }
         self.key.close_modified();
     }
+
+    /// Records what `batch` has made of the lock. A lock's last change is recorded as its going, which spares whoever
+    /// reads the journal the decoding.
+    fn record(&self, batch: &[u8]) {
+        let (db, name, lock, mut journal) = (self.db, self.name.as_str().bytes(), self.lock(), journal::get());
+        if lock.is_empty() || batch.is_empty() {
+            journal.append_lock(db, name, lock);
+        } else {
+            let (fence, is_whole) = (lock.highest_fence(), self.new_lock.is_some());
+            journal.append(&Record::Batch { db, name, batch, fence, is_whole });
+        }
+        if self.running == Running::Replay {
+            expiry::note_end(lock);
+            journal.miss_unless_sound();
+        }
+    }
 }
 
 impl OpenKey for Open<'_> {
     #[inline(always)]
     fn content(&self) -> Content {
         match self.key.kind() {
+            _ if self.aside.is_some() => Content::Lock,
             KeyKind::Empty => Content::Nothing,
             KeyKind::Ours => Content::Lock,
+            // A hold that has been promised cannot be refused, and the user's data must stay. The lock goes aside.
+            _ if matches!(self.running, Running::Replay | Running::Restore) => Content::Nothing,
             KeyKind::String => Content::String { expiry_ms: self.key.expiry_ms() },
             KeyKind::Other => Content::Other,
         }
@@ -177,34 +222,53 @@ impl OpenKey for Open<'_> {
 
     #[inline(always)]
     fn lock(&self) -> &Lock {
-        self.key.value().or(self.new_lock.as_deref()).unwrap_or(&NO_LOCK)
+        let aside = || self.aside.as_ref().map(|aside| &*aside.entry().lock);
+        self.key.value().or_else(aside).or(self.new_lock.as_deref()).unwrap_or(&NO_LOCK)
     }
 
     #[inline(always)]
     fn lock_mut(&mut self) -> &mut Lock {
-        self.key.value_mut().unwrap_or_else(|| self.new_lock.get_or_insert_default())
+        match (self.key.value_mut(), &mut self.aside) {
+            (Some(lock), _) => lock,
+            (None, Some(aside)) => aside.lock_mut(),
+            (None, None) => self.new_lock.get_or_insert_default(),
+        }
     }
 
     #[inline]
     fn store(mut self, batch: &[u8]) {
-        match self.new_lock.take() {
-            Some(lock) => expiry::store(&mut self.key, self.name.as_str().bytes(), lock),
+        if self.running != Running::Restore {
+            self.record(batch);
+        }
+        let (name, new) = (self.name.as_str().bytes(), self.new_lock.take().map(|lock| Entry::new(lock, false)));
+        match self.aside.take().map(|aside| aside.keep()).or(new) {
+            Some(entry) if self.key.kind() == KeyKind::Empty => expiry::store(&mut self.key, name, entry.lock),
+            Some(entry) => aside::put(&Key::new(self.db, name), Entry { is_displaced: true, ..entry }),
             None => expiry::mirror(&mut self.key),
         }
         self.replicate_and_close(CHANGES_COMMAND, batch, Running::Replay);
     }
 
     #[inline(always)]
-    fn store_new(mut self, lock: Lock, batch: &[u8]) {
-        expiry::store(&mut self.key, self.name.as_str().bytes(), Box::new(lock));
+    fn store_new(mut self, lock: Lock, batch: &[u8]) -> bool {
+        let (db, name, fence) = (self.db, self.name.as_str().bytes(), lock.highest_fence());
+        expiry::note_end(&lock);
+        if !journal::get().append_alone(&Record::Batch { db, name, batch, fence, is_whole: true }) {
+            return false;
+        }
+        expiry::store(&mut self.key, name, Box::new(lock));
         self.replicate_and_close(CHANGES_COMMAND, batch, Running::Replay);
+        true
     }
 
     #[inline(always)]
     fn store_last_release(mut self, owner: &[u8]) {
+        journal::get().append_alone(&Record::Gone { db: self.db, name: self.name.as_str().bytes() });
         // Or its removal would be logged as somebody's deletion.
-        self.key.value_mut().map(mem::take);
-        self.key.delete();
+        mem::take(self.lock_mut());
+        if self.key.kind() == KeyKind::Ours {
+            self.key.delete();
+        }
         self.replicate_and_close(RELEASE_COMMAND, owner, Running::Release);
     }
 

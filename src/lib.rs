@@ -1,15 +1,25 @@
 //! redis-lock: locking as a native Redis command.
 //!
 //! This crate only joins Redis to the rules in `lock-engine`. Imports run one way: `commands`; `events`, `stored`;
-//! `replication`; `state`; `keyspace`, `replies`, `settings`; `expiry`, `wire`; `host`.
+//! `recovery`, `eviction`, `replication`; `restore`; `state`; `keyspace`, `replies`; `removals`, `walk`; `journal`, `aside`;
+//! the small files; `host`.
 
+mod aside;
+mod cluster;
 mod commands;
+mod config_file;
 mod events;
+mod eviction;
 mod expiry;
 mod host;
+mod journal;
 mod keyspace;
+mod notices;
+mod recovery;
+mod removals;
 mod replication;
 mod replies;
+mod restore;
 mod settings;
 mod state;
 mod stored;
@@ -17,19 +27,25 @@ mod walk;
 mod wire;
 
 use lock_engine::Notice;
+use lock_engine::safety::JournalState;
 
-host::export_module!(c"lock", load);
+host::export_module!(c"lock", load, start);
 
 fn load(ctx: &host::Context) -> Result<(), &'static str> {
     settings::register::<events::Events>(ctx)?;
     ctx.add_commands(&commands::COMMANDS, c"lock")?;
     ctx.add_data_type::<stored::LeaseLock>(settings::save_fence())?;
-    ctx.listen::<events::Events>()?;
+    ctx.listen::<events::Events>()
+}
+
+fn start(ctx: &host::Context) {
     ctx.listen_to_cluster::<events::Events>();
+    journal::set_waker(host::wake::<events::Events>);
     replication::listen(ctx);
+    state::notice(Notice::Journal(JournalState::Starting));
     state::notice(Notice::Loading);
     if ctx.flags().is_primary() {
         state::notice(Notice::Promoted);
     }
-    Ok(())
+    recovery::begin(ctx, config_file::note_loading(ctx));
 }

@@ -4,11 +4,11 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lock_engine::Engine;
 use lock_engine::safety::{Heard, Link, Report};
-use lock_engine::{Engine, Slots};
 
 use crate::host::{self, Alarm, Context, Name, Part, Sleeper, Timer};
-use crate::state;
+use crate::{cluster, state};
 
 /// It has a key that it never opens, because a command without one aborts Valkey's atomic slot migration.
 pub const BEAT_COMMAND: &CStr = c"lock._ack";
@@ -91,9 +91,9 @@ pub fn tick(ctx: &Context) {
     Replication::ring(ctx);
     if ctx.flags().is_cluster()
         && state::ask(|engine| engine.poll_slots(host::monotonic_micros()))
-        && let Some((owned, leaving)) =
-            parse_own_slots(&String::from_utf8_lossy(ctx.call_words(c"CLUSTER", &["NODES"]).bytes()))
-        && let Some(Some(message)) = state::with_engine(|engine, now| engine.handle_slots(&owned, &leaving, now.steady))
+        && let Some(own) = cluster::own_node(ctx)
+        && let Some(Some(message)) =
+            state::with_engine(|engine, now| engine.handle_slots(&own.owned, &own.leaving, now.steady))
         && has_joined(ctx)
     {
         ctx.broadcast(&message);
@@ -107,16 +107,4 @@ fn has_joined(ctx: &Context) -> bool {
         HAS_JOINED.store(String::from_utf8_lossy(info.bytes()).contains("cluster_state:ok"), Relaxed);
     }
     HAS_JOINED.load(Relaxed)
-}
-
-/// From the ninth word on, a node's line has `5` or `7-9` for what it owns, and `[5->-ID]` for a slot that is leaving.
-fn parse_own_slots(nodes: &str) -> Option<(Slots, Slots)> {
-    let own = nodes.lines().find(|line| line.split(' ').nth(2).is_some_and(|flags| flags.starts_with("myself")))?;
-    let range = |word: &str| {
-        let (first, last) = word.split_once('-').unwrap_or((word, word));
-        Some((first.parse().ok()?, last.parse().ok()?))
-    };
-    let words = own.split(' ').skip(8);
-    let leaving = words.clone().filter_map(|word| range(word.strip_prefix('[')?.split_once("->-")?.0));
-    Slots::of_ranges(words.filter_map(range)).zip(Slots::of_ranges(leaving))
 }

@@ -28,6 +28,7 @@ pub fn send(ctx: &Context, answer: &Answer) {
             ctx.reply_bytes(id);
             list(ctx, replies, tagged);
         }
+        Ok(Reply::Done) => ctx.reply_status("OK"),
         Ok(Reply::Pending) => ctx.reply_status("PENDING"),
         Ok(Reply::Wire(bytes)) => wire::send(ctx, bytes).expect("Redis has made a well-formed reply"),
         Ok(Reply::Blocked) => {}

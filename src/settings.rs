@@ -18,7 +18,8 @@ static FAILOVER_GRACE: AtomicU64 = AtomicU64::new(DEFAULT.failover_grace_ms);
 static CONFIRM_REPLICAS: AtomicU64 = AtomicU64::new(DEFAULT.confirm_replicas as u64);
 static CONFIRM_TIMEOUT: AtomicU64 = AtomicU64::new(DEFAULT.confirm_timeout_ms);
 static LOG_LENGTH: AtomicU64 = AtomicU64::new(DEFAULT.log_length as u64);
-static ALLOW_EVICTION: AtomicBool = AtomicBool::new(DEFAULT.allow_eviction);
+static ALLOW_EVICTION: AtomicBool = AtomicBool::new(false);
+static PREFER_AVAILABILITY: AtomicBool = AtomicBool::new(false);
 static SAVE_FENCE: AtomicBool = AtomicBool::new(false);
 
 pub fn register<C: Configured>(ctx: &Context) -> Result<(), &'static str> {
@@ -31,6 +32,7 @@ pub fn register<C: Configured>(ctx: &Context) -> Result<(), &'static str> {
     ctx.add_number::<C>(c"confirm-timeout", &CONFIRM_TIMEOUT, 1..=Settings::LONGEST_MS)?;
     ctx.add_number::<C>(c"log-length", &LOG_LENGTH, 0..=1_000_000)?;
     ctx.add_switch::<C>(c"allow-eviction", &ALLOW_EVICTION, false)?;
+    ctx.add_switch::<C>(c"prefer-availability", &PREFER_AVAILABILITY, false)?;
     ctx.add_switch::<C>(c"save-fence", &SAVE_FENCE, true)?;
     ctx.load_settings()
 }
@@ -42,7 +44,6 @@ pub fn current() -> Settings {
         max_holds: MAX_HOLDS.load(Relaxed) as usize,
         max_waiters: MAX_WAITERS.load(Relaxed) as usize,
         max_queued: MAX_QUEUED.load(Relaxed) as usize,
-        allow_eviction: ALLOW_EVICTION.load(Relaxed),
         failover_grace_ms: FAILOVER_GRACE.load(Relaxed),
         confirm_replicas: CONFIRM_REPLICAS.load(Relaxed) as usize,
         confirm_timeout_ms: CONFIRM_TIMEOUT.load(Relaxed),
@@ -53,4 +54,12 @@ pub fn current() -> Settings {
 
 pub fn save_fence() -> bool {
     SAVE_FENCE.load(Relaxed)
+}
+
+pub fn allow_eviction() -> bool {
+    ALLOW_EVICTION.load(Relaxed)
+}
+
+pub fn prefers_availability() -> bool {
+    PREFER_AVAILABILITY.load(Relaxed)
 }

@@ -1,19 +1,15 @@
-//! The one engine, and what follows each use of it: take in news, wake clients, arm the timer.
-//!
-//! Opening a key can expire it, which calls back into the module while the engine is in use. So callbacks never
-//! borrow the engine: they leave a notice, which is taken in as soon as the engine is free.
+//! The one engine, and what follows each use of it: take in news, end the journal's command, wake clients, arm the timer.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
-use std::{mem, thread};
+use std::sync::{LazyLock, Mutex, MutexGuard, TryLockError};
+use std::thread;
 
 use lock_engine::{Answer, Caller, ClientId, Engine, Error, FastPath, Micros, Notice, Now, Reply, Request};
 
 use crate::host::{self, Alarm, Blocked, Blocking, Context, Timer};
 use crate::keyspace::Keyspace;
-use crate::{replies, settings};
+use crate::notices::{self, leave};
+use crate::{journal, replies, settings};
 
 /// The two clocks are read a moment apart, so one deadline comes out a little different each time.
 const JITTER: Micros = 100;
@@ -30,8 +26,6 @@ struct State {
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
     Mutex::new(State { engine: Engine::new(settings::current()), blocked: BTreeMap::new(), timer: None })
 });
-static NOTICES: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
-static HAS_NOTICES: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
 fn now() -> Now {
@@ -66,7 +60,7 @@ pub fn fast_path<'a, R>(
 ) -> Option<R> {
     let (mut state, db) = (borrow()?, keyspace.db);
     let result = work(state.engine.fast_path(keyspace, db, host::wall_micros()));
-    if HAS_NOTICES.load(Relaxed) {
+    if notices::are_waiting() {
         state.follow_up(now());
     }
     result
@@ -125,13 +119,14 @@ pub fn client(ctx: &Context) -> ClientId {
     ClientId::new(ctx.client_id()).unwrap_or(ClientId::MAX)
 }
 
-fn leave(notice: Notice) {
-    NOTICES.lock().unwrap_or_else(PoisonError::into_inner).push(notice);
-    HAS_NOTICES.store(true, Relaxed);
-}
-
 pub fn notice(notice: Notice) {
     leave(notice);
+    follow_up();
+}
+
+/// To be called after anything has been journalled or noticed outside the engine. If the engine is in use further up the
+/// stack, that call follows up instead.
+pub fn follow_up() {
     with_state(|_, _| ());
 }
 
@@ -160,6 +155,13 @@ impl State {
 
     fn follow_up(&mut self, now: Now) {
         self.take_in_notices(now);
+        let mut journal = journal::get();
+        journal.note_facts(self.engine.facts(now.steady), self.engine.last_fence());
+        journal.commit();
+        if let Some(ticket) = self.engine.poll_sync() {
+            journal.begin_sync(ticket, false);
+        }
+        drop(journal);
         if !self.engine.is_idle() {
             self.wake_and_arm(now);
         }
@@ -181,12 +183,10 @@ impl State {
     }
 
     fn take_in_notices(&mut self, now: Now) {
-        if !HAS_NOTICES.load(Relaxed) {
+        if !notices::are_waiting() {
             return;
         }
-        HAS_NOTICES.store(false, Relaxed);
-        let notices = mem::take(&mut *NOTICES.lock().unwrap_or_else(PoisonError::into_inner));
-        for notice in notices {
+        for notice in notices::take() {
             match notice {
                 Notice::Unblocked(client) => drop(self.blocked.remove(&client)),
                 // Redis's timers follow the wall clock, so one that was set before a step of it is stranded.

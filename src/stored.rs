@@ -8,7 +8,7 @@ use lock_engine::{Engine, Key, Lock, Notice};
 
 use crate::host::{self, DataType, Flags, Loader, Saver};
 use crate::keyspace::CHANGES_COMMAND;
-use crate::{expiry, state};
+use crate::{eviction, expiry, state};
 
 pub struct LeaseLock;
 
@@ -63,7 +63,7 @@ impl DataType for LeaseLock {
 
 #[inline(never)]
 fn report_removal((db, name): (u32, &[u8]), lock: &Lock) {
-    state::notice(Notice::removed(Key::new(db, name), lock, host::wall_micros()));
+    eviction::unlinked(Key::new(db, name), lock);
 }
 
 fn check_version(version: u64) -> Result<(), Malformed> {

@@ -1,6 +1,7 @@
 //! The usual handler: parse, call the engine, reply. Acquiring and releasing try the fast path first.
 
-use lock_engine::parse::{self, Args, Parser, PlainAcquire};
+use lock_engine::Server;
+use lock_engine::parse::{self, Args, Parser, PlainAcquire, quoted};
 use smallvec::SmallVec;
 
 use super::replay::{is_replayed, replay_release};
@@ -35,6 +36,13 @@ fn answer(ctx: &Context, keyspace: &mut Keyspace<'_>, argv: Argv<'_>, parse: Par
         Ok(request) => replies::send(ctx, &state::execute(ctx, keyspace, request, true)),
         Err(error) => replies::send_error(ctx, error),
     }
+}
+
+/// `LOCK.RESUME`, of which the server's log tells too, since that outlasts a restart.
+pub fn resume(ctx: &Context, argv: Argv<'_>) {
+    let who = Keyspace::new(ctx, None).who(state::client(ctx));
+    host::log(&format!("LOCK.RESUME was sent by {}", quoted(&who)));
+    run(ctx, argv, parse::resume);
 }
 
 /// `LOCK.ACQUIRE`.

@@ -1,12 +1,12 @@
 //! Commands that come from the primary or the AOF.
 
-use lock_engine::encoding::Malformed;
+use lock_engine::encoding::{self, Malformed};
 use lock_engine::parse::quoted;
 use lock_engine::{Engine, Error, Key, Micros};
 
 use crate::host::{self, Argv, Context};
 use crate::keyspace::{Keyspace, Running};
-use crate::{replication, replies, state};
+use crate::{removals, replication, replies, state};
 
 /// The id that Redis gives to the client that replays the AOF.
 const AOF_CLIENT: u64 = u64::MAX;
@@ -24,7 +24,11 @@ pub fn apply(ctx: &Context, argv: Argv<'_>) {
     let mut keyspace = Keyspace::new(ctx, Some((argv[1], argv[1].bytes())));
     if is_replayed(ctx, &keyspace) {
         replay(ctx, &mut keyspace, argv, |engine, keyspace, key, batch, news_at| {
-            engine.handle_batch(keyspace, key, batch, news_at.is_some())
+            engine.handle_batch(keyspace, key, batch, news_at.is_some())?;
+            if batch == encoding::BEFORE_EVICTION {
+                removals::announce_eviction(key.clone());
+            }
+            Ok(())
         });
     } else {
         ctx.reply_error("ERR LOCK._C is for replication and the AOF only");

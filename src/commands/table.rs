@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use lock_engine::parse;
 
 use super::exec::exec;
-use super::handlers::{acquire, release, run, run_counted};
+use super::handlers::{acquire, release, resume, run, run_counted};
 use super::replay::{acknowledge, apply};
 use crate::host::ArgKind::{Block, Key, Number, OneOf, Pattern, Text, Token};
 use crate::host::{Arg, ArgKind, Command, KeySpec, RUN_COMMAND, handler, run_scripted};
@@ -111,7 +111,7 @@ const LOOK: Command = Command {
 
 const ADMIN: Command = Command { categories: &["admin", "dangerous"], ..USUAL };
 
-pub const COMMANDS: [Command; 19] = [
+pub const COMMANDS: [Command; 20] = [
     Command {
         name: c"lock.acquire",
         handler: handler!(acquire),
@@ -287,6 +287,18 @@ pub const COMMANDS: [Command; 19] = [
         complexity: c"O(1)",
         since: c"0.2.0",
         args: &[COUNT, switch(c"RESET", c"reset")],
+        ..ADMIN
+    },
+    Command {
+        name: c"lock.resume",
+        handler: handler!(resume),
+        arity: 1,
+        flags: c"admin fast deny-script",
+        keys: KeySpec::None,
+        summary: c"Ends any grace now. Holds that the server has forgotten can then get a second owner.",
+        complexity: c"O(1)",
+        since: c"0.3.0",
+        args: &[],
         ..ADMIN
     },
     Command {

@@ -51,6 +51,11 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
 
+    /// A save or another job is running in a forked child.
+    pub fn has_child(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_ACTIVE_CHILD)
+    }
+
     pub fn is_out_of_memory(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_OOM)
     }

@@ -17,7 +17,7 @@ static ALLOCATOR: RedisAlloc = RedisAlloc;
 
 /// Defines the symbol that Redis looks for.
 macro_rules! export_module {
-    ($name:expr, $load:path) => {
+    ($name:expr, $load:path, $start:path) => {
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn RedisModule_OnLoad(
@@ -26,7 +26,7 @@ macro_rules! export_module {
             argc: std::ffi::c_int,
         ) -> std::ffi::c_int {
             // SAFETY: only Redis calls this, with the context for loading.
-            unsafe { $crate::host::on_load(ctx, argc, $name, $load) }
+            unsafe { $crate::host::on_load(ctx, argc, $name, $load, $start) }
         }
     };
 }
@@ -39,6 +39,7 @@ pub unsafe fn on_load(
     argc: c_int,
     name: &CStr,
     load: fn(&Context) -> Result<(), &'static str>,
+    start: fn(&Context),
 ) -> c_int {
     let part = |text: &str| text.parse::<c_int>().unwrap_or(0);
     let version = part(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
@@ -66,7 +67,11 @@ pub unsafe fn on_load(
         load(&ctx).map(|()| timer::prepare(&ctx))
     });
     match outcome {
-        Some(Ok(())) => OK,
+        // From here on the server must keep the module, since it may have threads and timers.
+        Some(Ok(())) => {
+            guarded(|| start(&ctx));
+            OK
+        }
         Some(Err(cause)) => {
             guarded(|| log(&format!("redis-lock cannot load: {cause}")));
             ERR

@@ -1,20 +1,31 @@
 //! Server events, keyspace events and `INFO`.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{ptr, slice};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleInfoCtx, RedisModuleString};
 
 use super::context::Context;
+use super::release;
 use super::status::{OK, check, guarded};
-use super::string::Str;
+use super::string::{Str, one_line};
 
 pub enum ServerEvent {
     Promoted,
     Demoted,
-    /// Loading has begun, or failed.
     Loading,
     LoadingEnded,
+    LoadingFailed,
+    /// This replica follows its primary's stream from now on.
+    Following,
+    /// A save or a rewrite of the AOF begins, in this process or in a forked child.
+    Saving,
+    /// Redis is about to drop the keys of these slots, first and last, without a word to their type.
+    SlotsLeaving(Vec<(u16, u16)>),
+    /// `CONFIG SET` has changed a setting, of ours or not.
+    Configured,
+    /// The last save has been made, and no command follows.
+    ShuttingDown,
     /// A replica has come online, or gone.
     Link(bool),
     /// One database, or all, still has its keys. A flush that `is_lazy` frees them on another thread.
@@ -30,6 +41,11 @@ pub enum ServerEvent {
     Cron,
 }
 
+pub enum InfoValue {
+    Number(u64),
+    Text(String),
+}
+
 pub trait Listener {
     fn server_event(ctx: &Context, event: ServerEvent);
 
@@ -39,12 +55,17 @@ pub trait Listener {
     /// For the classes generic, evicted and loaded. The key of a `loaded` event must be copied before it is opened.
     fn key_event(ctx: &Context, event: &CStr, key: Str<'_>);
 
-    fn info(field: &mut dyn FnMut(&str, u64));
+    fn info(field: &mut dyn FnMut(&str, InfoValue));
 }
 
 const MESSAGE_TYPE: u8 = 1;
+const SLOT_TRIM_EVENT: u64 = raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION_TRIM;
 
-const SERVER_EVENTS: [u64; 7] = [
+const SERVER_EVENTS: [u64; 11] = [
+    raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE,
+    raw::REDISMODULE_EVENT_PERSISTENCE,
+    raw::REDISMODULE_EVENT_CONFIG,
+    raw::REDISMODULE_EVENT_SHUTDOWN,
     raw::REDISMODULE_EVENT_REPLICA_CHANGE,
     raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
     raw::REDISMODULE_EVENT_LOADING,
@@ -66,6 +87,11 @@ impl Context {
                     api!(RedisModule_SubscribeToServerEvent(self.raw, event, Some(on_server_event::<L>))),
                     "a server event was refused",
                 )?;
+            }
+            // A Redis before 8.4 refuses this one, and has no use for it. Valkey gives its number another meaning.
+            if !release::is_valkey() {
+                let event = RedisModuleEvent { id: SLOT_TRIM_EVENT, dataver: 1 };
+                api!(RedisModule_SubscribeToServerEvent(self.raw, event, Some(on_server_event::<L>)));
             }
             check(
                 api!(RedisModule_SubscribeToKeyspaceEvents(self.raw, classes, Some(on_key_event::<L>))),
@@ -101,7 +127,23 @@ unsafe fn decode(event: u64, subevent: u64, data: *mut c_void) -> Option<ServerE
             }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => ServerEvent::Demoted,
             (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => ServerEvent::LoadingEnded,
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_FAILED) => ServerEvent::LoadingFailed,
             (raw::REDISMODULE_EVENT_LOADING, _) => ServerEvent::Loading,
+            (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, raw::REDISMODULE_SUBEVENT_MASTER_LINK_UP) => {
+                ServerEvent::Following
+            }
+            (
+                raw::REDISMODULE_EVENT_PERSISTENCE,
+                raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED,
+            ) => return None,
+            (raw::REDISMODULE_EVENT_PERSISTENCE, _) => ServerEvent::Saving,
+            (SLOT_TRIM_EVENT, raw::REDISMODULE_SUBEVENT_CLUSTER_SLOT_MIGRATION_TRIM_BACKGROUND) => {
+                let slots = data.cast::<raw::RedisModuleClusterSlotMigrationTrimInfo>().as_ref()?.slots.as_ref()?;
+                let ranges = slots.ranges.as_slice(slots.num_ranges.try_into().ok()?);
+                ServerEvent::SlotsLeaving(ranges.iter().map(|range| (range.start, range.end)).collect())
+            }
+            (raw::REDISMODULE_EVENT_CONFIG, _) => ServerEvent::Configured,
+            (raw::REDISMODULE_EVENT_SHUTDOWN, _) => ServerEvent::ShuttingDown,
             (raw::REDISMODULE_EVENT_REPLICA_CHANGE, _) => {
                 ServerEvent::Link(subevent == raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE)
             }
@@ -165,11 +207,17 @@ unsafe extern "C" fn on_info<L: Listener>(ctx: *mut RedisModuleInfoCtx, crash_re
     if crash_report != 0 {
         return;
     }
-    // SAFETY: the context lasts for this call, and Redis copies each name.
+    // SAFETY: the context lasts for this call, and Redis copies each name and text. A field fails only outside a section.
     guarded(|| unsafe {
         if api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) == OK {
             L::info(&mut |name, value| {
-                api!(RedisModule_InfoAddFieldULongLong(ctx, CString::new(name).unwrap_or_default().as_ptr(), value));
+                let name = one_line(name);
+                match value {
+                    InfoValue::Number(number) => api!(RedisModule_InfoAddFieldULongLong(ctx, name.as_ptr(), number)),
+                    InfoValue::Text(text) => {
+                        api!(RedisModule_InfoAddFieldCString(ctx, name.as_ptr(), one_line(&text).as_ptr()))
+                    }
+                };
             });
         }
     });

@@ -10,11 +10,16 @@
 //! |---|---|
 //! | loading; a setting's `get`, `set` and `apply` | the main thread |
 //! | commands; keyspace events; the type's `unlink`, `free_effort`, `mem_usage` and `rdb_load` | the main thread, or another module's thread that holds the global lock |
-//! | timers; server events, those of the event loop too; cluster messages; a blocked client's reply, timeout, disconnect and free | the main thread |
+//! | the command filter | the same |
+//! | timers; a wake from another thread; server events, those of the event loop too; cluster messages; a blocked client's reply, timeout, disconnect and free | the main thread |
 //! | the type's `digest`, `defrag` and `aux_load` | the main thread |
+//! | the event that a save begins | the main thread, or a forked child |
 //! | the type's `rdb_save`, `aux_save` and `aof_rewrite` | the main thread, or a forked child: they only read |
 //! | `INFO` | the main thread; after a crash any thread, where it returns at once |
 //! | the type's `free` | any thread (`UNLINK`, `FLUSHALL ASYNC`): it touches nothing but the value |
+//! | the handler of `SIGBUS` | any thread: it touches nothing but atomics |
+//!
+//! The journal's own threads call only the allocator, the log and [`wake`], which Redis allows on any thread.
 //!
 //! No command may have the flag `getkeys-api`. Redis 8.8 and Valkey 9.1 run that callback on an I/O thread, and
 //! freeing its context there flushes the main thread's pending writes, whatever the callback does.
@@ -31,7 +36,9 @@ mod context;
 mod data_type;
 mod entry;
 mod events;
+mod filter;
 mod key;
+mod mapping;
 mod release;
 mod reply;
 mod scan;
@@ -51,12 +58,14 @@ pub use context::{Context, Flags};
 pub use data_type::{DataType, Loader, Saver, Value};
 pub(crate) use entry::export_module;
 pub use entry::on_load;
-pub use events::{Listener, ServerEvent};
+pub use events::{InfoValue, Listener, ServerEvent};
+pub use filter::{Filter, Watcher};
 pub use key::{Key, KeyKind};
+pub use mapping::{Mapping, guard_mappings, take_fault};
 pub use release::expires_keys_early;
 pub use scan::Cursor;
 pub use script::run_scripted;
-pub use server::{log, monotonic_micros, wall_micros, writes_are_paused};
+pub use server::{log, module_path, monotonic_micros, wall_micros, writes_are_paused};
 pub use sleep::{Sleeper, stay_awake};
 pub use string::{Name, Str};
-pub use timer::{Alarm, Timer};
+pub use timer::{Alarm, Timer, Waker, wake};

@@ -39,6 +39,16 @@ pub fn expires_keys_early() -> bool {
     VERSION.load(Relaxed) >= 0x08_00_00
 }
 
+pub(super) fn is_valkey() -> bool {
+    VALKEY_VERSION.load(Relaxed) != 0
+}
+
+/// Whether a pipeline stalls for good if a command blocks while the server has read only a part of a later one
+/// (valkey-io/valkey pull 4531). No release is known to be sound yet.
+pub(super) fn stalls_pipelines() -> bool {
+    VALKEY_VERSION.load(Relaxed) >= 0x09_00_00
+}
+
 /// Whether `CLIENT UNBLOCK` is safe on a client that has been answered in the same turn of the event loop. Redis 7.0
 /// would send it no reply, and 7.2.0 to 7.2.7 abort. Valkey 7.2 and 8.0 have the same code, and 9.0 is the first known
 /// to be sound.

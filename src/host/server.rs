@@ -1,7 +1,10 @@
 //! Calls that need no context.
 
-use std::ptr;
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
+use std::{mem, ptr};
 
 use redis_module::raw;
 
@@ -32,4 +35,15 @@ pub fn monotonic_micros() -> u64 {
 pub fn writes_are_paused() -> bool {
     // SAFETY: no preconditions.
     unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
+}
+
+/// The file that this module was loaded from.
+pub fn module_path() -> Option<PathBuf> {
+    // SAFETY: all zeros are a valid value of this plain struct. On success its name is null, or a C string that lives
+    // as long as the module.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        let is_known = libc::dladdr(module_path as *const c_void, &mut info) != 0 && !info.dli_fname.is_null();
+        is_known.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
 }

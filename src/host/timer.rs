@@ -51,3 +51,17 @@ impl Timer {
         unsafe { api!(RedisModule_StopTimer(CONTEXT.load(Relaxed), self.0, ptr::null_mut())) };
     }
 }
+
+pub trait Waker {
+    /// Runs on the main thread, possibly while the server is loading or busy with a script, so it must touch no key.
+    fn woken();
+}
+
+/// May be called on any thread.
+pub fn wake<W: Waker>() {
+    unsafe extern "C" fn on_wake<W: Waker>(_: *mut c_void) {
+        guarded(W::woken);
+    }
+    // SAFETY: the call is thread-safe, and the callback takes no data. It fails only without a callback.
+    unsafe { api!(RedisModule_EventLoopAddOneShot(Some(on_wake::<W>), ptr::null_mut())) };
+}

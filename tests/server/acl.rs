@@ -161,6 +161,7 @@ fn assert_application_works(server: &Server) {
         "LOCK.BREAK lock:{1} ALL",
         "LOCK.LOG",
         "LOCK.TOP",
+        "LOCK.RESUME",
         "LOCK.ACQUIRE other 1000",
         "LOCK.EXEC lock:{1} a DEL lock:{1}",
         "DEL lock:{1}",

@@ -53,12 +53,30 @@ fn fence_step(config: &str, release: bool, save: fn(&Server)) -> i64 {
     }
     save(&server);
     clock.shift(-HOUR);
-    server.restart();
+    server.restart_without_journal();
     server.hold("next", "a") - before
 }
 
 #[test]
-fn a_saved_counter_a_saved_hold_or_the_aof_keeps_fences_rising_across_a_restart_into_the_past() {
+fn with_no_setting_fences_rise_across_crashes_into_the_past() {
+    let clock = Clock::new();
+    let mut server = clock.server().start();
+    let mut last = 0;
+    for hours in 1..=3 {
+        let fence = server.call("LOCK.ACQUIRE k 30000 OWNER a").grant().fence;
+        assert!(hours == 1 || fence == last + 1, "{fence} after {last}");
+        server.call("LOCK.RELEASE k a");
+        last = fence;
+        clock.shift(-hours * HOUR);
+        // Twice, so that the second start has the counter from a base with no lock in it.
+        server.restart();
+        server.call("PING");
+        server.restart();
+    }
+}
+
+#[test]
+fn with_no_journal_a_saved_counter_a_saved_hold_or_the_aof_keeps_fences_rising() {
     assert_eq!(fence_step("lock.save-fence yes", true, |server| server.ok("SAVE")), 1);
     assert_eq!(fence_step("lock.save-fence yes\nappendonly yes", true, rewrite_aof), 1);
     assert_eq!(fence_step("", false, |server| server.ok("SAVE")), 1);

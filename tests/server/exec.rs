@@ -76,7 +76,7 @@ fn the_commands_effect_replicates_and_persists_once_in_the_callers_database() {
     assert_eq!(client.call("LOCK.EXEC k a RELEASE INCR n"), 3);
     assert_eq!([client.call("DBSIZE"), primary.call("DBSIZE")], [2, 0]);
     assert_mirrors(&replica, &primary);
-    primary.restart();
+    primary.restart_without_journal();
     assert_eq!(contents(&primary), contents(&replica));
 }
 

@@ -24,7 +24,7 @@ fn the_expiry_is_back_before_the_next_command_on_primary_replica_and_in_the_aof(
         assert_mirrors(&replica, &primary);
     }
     let before = contents(&primary);
-    primary.restart();
+    primary.restart_without_journal();
     assert_eq!(contents(&primary), before);
 }
 
@@ -36,7 +36,7 @@ fn the_expiry_is_put_back_however_the_lock_came_by_its_name() {
     primary.hold("loaded", "a");
     let (dump, expiry) = (primary.call("DUMP k"), primary.expiry("k"));
     primary.ok("SAVE");
-    primary.restart();
+    primary.restart_without_journal();
     let replica = primary.replica("repl-diskless-load swapdb");
     assert_eq!(primary.client().call_args(&[b"RESTORE", &b"restored-here"[..], b"0", dump.bytes()]), "OK");
     primary.ok("RENAME k another-name");

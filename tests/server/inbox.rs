@@ -57,7 +57,10 @@ fn every_kind_of_reply_arrives() {
     inbox.request("AWAIT k 600000", "await");
     assert_eq!(server.call("LOCK.RELEASE k b"), 1);
     assert_eq!(inbox.reply("convert"), server.holder("k", "fence"));
-    assert_eq!(inbox.sender.call(format!("LOCK.RENEW k a 1 EXACT REPLYTO {} t", inbox.id)), 1);
+    assert_eq!(inbox.sender.call(format!("LOCK.RENEW k nobody 1 REPLYTO {} t", inbox.id)), 0);
+    inbox.request("RENEW k a 900000", "long");
+    assert_eq!(inbox.reply("long"), 1);
+    assert_eq!(server.call("LOCK.RENEW k a 1 EXACT"), 1);
     assert_eq!(inbox.reply("await"), 1);
 }
 

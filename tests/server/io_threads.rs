@@ -38,7 +38,7 @@ fn commands_with_many_keys_reach_the_replica_and_the_aof_once() {
     load(&primary);
     assert_mirrors(&replica, &primary);
     primary.shut_down();
-    primary.restart();
+    primary.restart_without_journal();
     assert_eq!(count(&primary), CLIENTS * ROUNDS);
 }
 

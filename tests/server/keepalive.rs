@@ -131,7 +131,7 @@ fn a_restart_leaves_one_ttl_from_the_restart() {
         let _holder = keep_alive(&server, "k", 600_000);
         save(&server);
         assert_counts_from(clock.client(), "k", || {
-            server.restart();
+            server.restart_without_journal();
             &server
         });
     }

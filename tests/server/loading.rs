@@ -7,7 +7,7 @@ use testkit::{Reply, Server, module_path, project_root};
 
 use crate::support::{Locks, assert_has};
 
-const DEFAULTS: [(&str, &str); 10] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("lock.allow-eviction", "no"),
     ("lock.confirm-replicas", "0"),
     ("lock.confirm-timeout", "1500"),
@@ -17,6 +17,7 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("lock.max-queued", "1000000"),
     ("lock.max-ttl", "604800000"),
     ("lock.max-waiters", "100000"),
+    ("lock.prefer-availability", "no"),
     ("lock.save-fence", "no"),
 ];
 
@@ -81,15 +82,39 @@ fn loading_twice_or_unloading_is_refused_and_harms_nothing() {
     waiter.read().grant();
 }
 
-#[test]
-fn the_example_configuration_boots_and_shows_every_setting() {
-    let example = fs::read_to_string(project_root().join("redis.conf.example")).unwrap();
+fn start_with_example(example: &str) -> Server {
     let installed = "loadmodule /usr/local/lib/redis-lock/libredis_lock.so";
-    let config = example.replace(installed, &format!("loadmodule {:?}", module_path())).replace("# append", "append");
+    let config = example.replace(installed, &format!("loadmodule {:?}", module_path()));
     let server = Server::builder().without_module().config(config).start();
     server.hold("k", "a");
-    assert_settings(&server, &[("lock.save-fence", "yes")]);
+    server
+}
+
+#[test]
+fn the_example_configuration_boots_and_shows_every_setting_with_its_default() {
+    let example = fs::read_to_string(project_root().join("redis.conf.example")).unwrap();
+    assert_settings(&start_with_example(&example), &[]);
     DEFAULTS.iter().for_each(|(name, _)| assert_has(&example, &format!("\n{name} ")));
+}
+
+#[test]
+fn every_released_example_configuration_still_boots() {
+    for example in [include_str!("../fixtures/format-1/redis.conf"), include_str!("../fixtures/format-2/redis.conf")] {
+        assert_settings(&start_with_example(example), &[("lock.save-fence", "yes")]);
+    }
+}
+
+#[test]
+fn info_tells_whether_the_next_start_will_load_the_module() {
+    let mut server = Server::builder().without_module().start();
+    assert_eq!(load(&server, "LOAD", ""), "OK");
+    server.hold("k", "a");
+    assert_eq!(server.stat("loads_at_start"), 0);
+    server.ok("CONFIG REWRITE");
+    assert_eq!(server.stat("loads_at_start"), 1);
+    server.ok("SAVE");
+    server.restart();
+    assert_eq!((server.holders("k"), server.stat("loads_at_start")), (vec!["a".into()], 1));
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! Full memory, eviction, accounting and defragmentation.
+//! Full memory, `lock.allow-eviction`, accounting and defragmentation.
 
 use testkit::{Reply, Server, wait_until};
 
-use crate::support::{EveryKind, Fuse, Locks, assert_has, assert_in, assert_mirrors, needs_redis};
+use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, needs_redis};
 
 #[test]
 fn with_memory_full_holders_renew_release_and_hand_over_but_nobody_joins() {
@@ -20,26 +20,6 @@ fn with_memory_full_holders_renew_release_and_hand_over_but_nobody_joins() {
     waiter.read().grant();
     assert_mirrors(&replica, &primary);
     assert_eq!(replica.holders("k"), ["b"]);
-}
-
-#[test]
-fn nothing_is_granted_under_an_evicting_policy_but_holds_go_on() {
-    let server = Server::with("maxmemory 1gb");
-    let fence = server.hold("k", "a");
-    let mut waiter = server.wait("k", "b");
-    for policy in ["volatile-lru", "volatile-ttl", "allkeys-lfu", "allkeys-random"] {
-        server.ok(format!("CONFIG SET maxmemory-policy {policy}"));
-        let refusal = server.call("LOCK.ACQUIRE free 1000");
-        assert_eq!(refusal.code(), "LOCKUNSAFE");
-        assert_has(refusal.error(), "noeviction");
-        assert_has(refusal.error(), "lock.allow-eviction");
-    }
-    assert_eq!(server.hold("k", "a"), fence);
-    assert_eq!(server.call("LOCK.RELEASE k a"), 1);
-    assert_eq!(waiter.read().code(), "LOCKUNSAFE");
-    assert_eq!(server.call("DBSIZE"), 0);
-    server.ok("CONFIG SET maxmemory 0");
-    server.hold("free", "a");
 }
 
 #[test]
@@ -68,7 +48,8 @@ fn memory_usage_and_used_memory_count_the_holders() {
         "for i = 1, 2000 do redis.call('LOCK.ACQUIRE', 'k', 600000, 'SHARED', 'META', string.rep('m', 1000)) end",
     );
     assert_in(client.call("MEMORY USAGE k").int(), 2_000_000..3_500_000);
-    assert_in(client.info_number("used_memory") - before, 2_000_000..4_000_000);
+    // Compacting the journal has a copy of the lock for a moment.
+    wait_until("it is counted once", || (2_000_000..4_000_000).contains(&(client.info_number("used_memory") - before)));
 }
 
 #[test]

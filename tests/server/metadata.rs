@@ -75,12 +75,15 @@ fn replies_that_change_with_time_are_marked_so_that_clients_do_not_cache_them() 
 fn command_docs_describe_every_command() {
     let server = Server::start();
     let names = texts(&server.call("COMMAND LIST FILTERBY MODULE lock"));
-    assert_eq!(names.len(), 19);
+    assert_eq!(names.len(), 20);
     for name in names {
         let reply = server.call(format!("COMMAND DOCS {name}"));
         let docs = reply.field(&name);
         assert!(docs.field("summary").text().ends_with('.') && docs.field("complexity").text().starts_with("O("));
-        assert!(name == "lock._run" || !docs.field("arguments").items().is_empty(), "{name}");
+        assert!(
+            ["lock._run", "lock.resume"].contains(&&*name) || !docs.field("arguments").items().is_empty(),
+            "{name}"
+        );
     }
     let acquire = format!("{:?}", server.call("COMMAND DOCS lock.acquire"));
     let error = server.call("LOCK.ACQUIRE k 1 NOSUCH");

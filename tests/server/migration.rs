@@ -5,26 +5,26 @@ use testkit::{Client, Cluster, Reply, Server, Version, wait_until};
 use crate::support::{EveryKind, Inbox, Locks, assert_mirrors, contents, needs_redis};
 
 /// The slot of the keys `{e}...`, and the nodes that it moves between.
-struct Move {
-    cluster: Cluster,
-    slot: i64,
-    from: usize,
-    to: usize,
+pub struct Move {
+    pub cluster: Cluster,
+    pub slot: i64,
+    pub from: usize,
+    pub to: usize,
 }
 
 impl Move {
-    fn new(with_replicas: bool, config: &str) -> Self {
+    pub fn new(with_replicas: bool, config: &str) -> Self {
         let cluster = Cluster::start(2, with_replicas, config);
         let slot = cluster.slot("{e}");
         let from = cluster.owner(slot, 0);
         Self { cluster, slot, from, to: 1 - from }
     }
 
-    fn nodes(&self) -> (&Server, &Server) {
+    pub fn nodes(&self) -> (&Server, &Server) {
         (&self.cluster.nodes[self.from], &self.cluster.nodes[self.to])
     }
 
-    fn begin_atomic(&self) {
+    pub fn begin_atomic(&self) {
         let ((source, target), slot) = (self.nodes(), self.slot);
         if Version::current().valkey {
             source.ok(format!("CLUSTER MIGRATESLOTS SLOTSRANGE {slot} {slot} NODE {}", self.cluster.id(self.to)));
@@ -33,12 +33,12 @@ impl Move {
         }
     }
 
-    fn wait_until_moved(&self) {
+    pub fn wait_until_moved(&self) {
         wait_until("the slot has moved", || (0..2).all(|node| self.cluster.owner(self.slot, node) == self.to));
     }
 }
 
-fn has_atomic_migration() -> bool {
+pub fn has_atomic_migration() -> bool {
     let version = Version::current();
     (version.valkey && version.major >= 9) || needs_redis(8, 4)
 }

@@ -74,7 +74,6 @@ fn the_log_tells_each_way_that_a_hold_ended_once() {
     }
     server.call("LOCK.ACQUIRE quiet 1 OWNER a").grant();
     wait_until("the key has expired", || server.call("DBSIZE") == 2);
-    server.ok("FLUSHALL");
     assert_eq!(server.endings(), ["expired quiet a", "deleted old a", "deleted set a", "deleted del a"]);
 }
 

@@ -1,4 +1,4 @@
-//! Locks across `kill -9` and a restart.
+//! Locks in the RDB and the AOF, which is where a restored backup or a server with no journal finds them.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ fn survives(config: &str, save: impl Fn(&Server)) {
     server.client().transaction(&["SELECT 7", "LOCK.ACQUIRE far 600000"])[1].grant();
     save(&server);
     let before = contents(&server);
-    server.restart();
+    server.restart_without_journal();
     assert_eq!(contents(&server), before);
     assert_eq!(server.endings(), NOBODY, "history that is loaded is not news");
     locks.assert_works_on(&server);
@@ -40,7 +40,7 @@ fn locks_granted_during_a_slow_sync_survive_once_the_aof_has_them() {
         client.info_number("aof_pending_bio_fsync") > 0 && client.info_number("aof_buffer_length") > 0
     });
     let locks = EveryKind::take(&server);
-    server.restart();
+    server.restart_without_journal();
     locks.assert_works_on(&server);
 }
 
@@ -62,7 +62,7 @@ fn a_queued_grant_is_in_the_aof_before_its_reply() {
     fuse.light(&server, &[]);
     let fence = waiter.read().grant().fence;
     server.kill();
-    server.restart();
+    server.restart_without_journal();
     assert_eq!(server.holder("k", "fence"), fence);
 }
 
@@ -77,7 +77,7 @@ fn replaying_the_aof_revives_no_lapsed_hold_and_loses_no_renewed_one() {
     client.call("LOCK.ACQUIRE mixed 600000 OWNER long SHARED").grant();
     client.call("LOCK.ACQUIRE mixed 10 OWNER short SHARED").grant();
     client.let_pass(1000);
-    server.restart();
+    server.restart_without_journal();
     assert_eq!(server.holders("renewed"), ["a"]);
     assert_eq!(server.holders("mixed"), ["long"]);
     assert_eq!(server.call("LOCK.RENEW mixed short 1000"), 0);
@@ -96,7 +96,7 @@ fn a_lock_that_an_rdb_gives_no_expiry_gets_it_back() {
     let start = rdb.windows(record.len()).position(|window| window == record).unwrap();
     rdb.drain(start..start + record.len());
     fs::write(path, rdb).unwrap();
-    server.restart();
+    server.restart_without_journal();
     assert_eq!(server.expiry("k"), expiry);
 }
 
@@ -132,7 +132,7 @@ fn after_a_restart_the_grace_holds_back_new_grants_but_not_known_holds() {
     server.call("LOCK.ACQUIRE known 600000 OWNER a SHARED").grant();
     server.ok("SAVE");
     server.hold("lost", "a");
-    server.restart();
+    server.restart_without_journal();
     assert_in(server.stat("grace_ms_left"), 1..=600_000);
     assert_eq!(server.call("LOCK.ACQUIRE lost 1000"), Reply::Nil);
     assert_eq!(server.call("LOCK.CONVERT known a EXCLUSIVE"), Reply::Nil);

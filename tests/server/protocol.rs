@@ -47,7 +47,7 @@ fn an_owner_that_the_server_makes_is_a_fresh_uuid_even_after_a_restart() {
     assert_eq!(first.split('-').map(str::len).collect::<Vec<_>>(), [8, 4, 4, 4, 12]);
     assert_eq!(&first[14..15], "4");
     server.restart();
-    assert_ne!(server.call("LOCK.ACQUIRE k 600000").grant().owner, first);
+    assert_ne!(server.call("LOCK.ACQUIRE j 600000").grant().owner, first);
 }
 
 #[test]

@@ -6,11 +6,6 @@ use testkit::{Reply, Server, module_path};
 
 use crate::support::{EveryKind, Locks, assert_mirrors, rewrite_aof, wait_for_info};
 
-fn edit_config(server: &Server, edit: impl Fn(&str) -> String) {
-    let path = server.dir().join("redis.conf");
-    fs::write(&path, edit(&fs::read_to_string(&path).unwrap())).unwrap();
-}
-
 fn without_module(config: &str) -> String {
     let ours = |line: &&str| line.starts_with("loadmodule") || line.starts_with("lock.");
     config.lines().filter(|line| !ours(line)).map(|line| format!("{line}\n")).collect()
@@ -38,7 +33,7 @@ fn remove(config: &str, save: fn(&Server)) {
     EveryKind::take(&server);
     save(&server);
 
-    edit_config(&server, |config| config.replace("lock.save-fence yes", "lock.save-fence no"));
+    server.edit_config(|config| config.replace("lock.save-fence yes", "lock.save-fence no"));
     server.restart();
     // A lock that has lapsed, but whose key Redis has not yet collected.
     server.ok("DEBUG SET-ACTIVE-EXPIRE 0");
@@ -47,8 +42,8 @@ fn remove(config: &str, save: fn(&Server)) {
     client.let_pass(5);
     delete_locks(&server);
     save(&server);
-    edit_config(&server, without_module);
-    server.restart();
+    server.edit_config(without_module);
+    server.restart_without_journal();
 
     assert_eq!(server.call("KEYS *").items(), ["data"]);
     assert!(matches!(server.call("LOCK.INFO k"), Reply::Error(_)));
@@ -74,7 +69,7 @@ fn a_server_without_the_module_refuses_files_that_still_need_it() {
             assert_eq!(server.call("LOCK.RELEASE k a"), 1);
         }
         server.ok("SAVE");
-        edit_config(&server, without_module);
+        server.edit_config(without_module);
         let log = server.try_restart().unwrap_err().to_lowercase();
         assert!(log.contains("'leaselock'") || log.contains("unknown command 'lock._c'"), "{log}");
     }
@@ -89,7 +84,7 @@ fn a_rolling_upgrade_keeps_every_hold() {
         let new = server.dir().join("new.so");
         fs::copy(module_path(), &new).unwrap();
         server.ok("CONFIG REWRITE");
-        edit_config(server, |config| format!("{}loadmodule {new:?}\n", without_module(config)));
+        server.edit_config(|config| format!("{}loadmodule {new:?}\n", without_module(config)));
         server.shut_down();
         server.restart();
     };

@@ -34,7 +34,7 @@ fn no_seat_is_given_twice_after_a_restart_a_failover_or_a_restore() {
         assert_eq!(replica.client().call_args(&[b"RESTORE", &b"copy"[..], b"0", primary.call("DUMP k").bytes()]), "OK");
         rewrites.then(|| rewrite_aof(&primary));
         primary.shut_down();
-        primary.restart();
+        primary.restart_without_journal();
         [(&primary, "k"), (&replica, "k"), (&replica, "copy")]
             .iter()
             .for_each(|(server, key)| assert_kept(server, key));

@@ -12,7 +12,7 @@ use crate::server::OpenKey;
 use crate::state::State;
 use crate::time::Micros;
 use crate::value::encoding::{self, Malformed};
-use crate::value::{Change, Lock, Order};
+use crate::value::{Binding, Change, Lock};
 
 /// A batch buffer above this size is not kept for the next command.
 const SPARE_BATCH_BYTES: usize = 4096;
@@ -43,7 +43,7 @@ pub fn commit(
     }));
     if let Err(cause) = applied {
         // Nobody knows how far the changes got, so the replicas are sent the whole lock.
-        let batch = replacement(open.lock_mut());
+        let batch = encoding::replacement(open.lock_mut(), "internal error");
         open.store(&batch);
         panic::resume_unwind(cause);
     }
@@ -57,17 +57,29 @@ pub fn commit(
     committed
 }
 
-/// Alters the lock, and keeps the fence counter, the log and the keep-alive bindings in step with it.
+/// Alters the lock, and keeps the fence counter, the log, the keep-alive bindings and safety in step with it.
 fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, ended: &mut SmallVec<[Fence; 2]>) {
-    let State { fences, history, keepalive, settings, .. } = state;
+    let State { fences, history, keepalive, settings, safety, outbox, .. } = state;
     fences.raise(change.fence());
     let leased = match &change {
         Change::Put(hold) => hold.is_bound().then(|| hold.serial()),
         Change::Update { serial, lease } => lock.by_serial(*serial).map(|old| {
             keepalive.unbind_hold(key, old);
-            ended.extend((old.fence != lease.fence).then_some(old.fence));
+            let is_tightened = old.fence != lease.fence;
+            let is_orphaned = old.is_bound() && lease.binding == Binding::Orphaned;
+            let shortened = (lease.deadline < old.deadline).then_some(old.deadline);
+            if is_tightened {
+                ended.push(old.fence);
+            }
+            if is_tightened || is_orphaned || shortened.is_some() {
+                safety.cut(outbox.new_ticket(), shortened);
+            }
             *serial
         }),
+        Change::Break { .. } => {
+            safety.cut(outbox.new_ticket(), None);
+            None
+        }
         _ => None,
     };
     lock.apply(change, |ending| {
@@ -80,15 +92,6 @@ fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, ended: &
     {
         keepalive.bind(key, client, hold.serial(), hold.next_lapse());
     }
-}
-
-/// A batch that turns any lock into this one.
-fn replacement(lock: &Lock) -> Vec<u8> {
-    let mut batch = Vec::new();
-    let order = Order::because(b"internal error"[..].into());
-    encoding::append(&mut batch, &Change::Break { fence: None, time: 0, order });
-    lock.holds().for_each(|hold| encoding::append(&mut batch, &Change::Put(hold.clone())));
-    batch
 }
 
 /// Applies a batch from the primary or the AOF. `news` is false for history that is only being loaded.

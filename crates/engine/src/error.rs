@@ -54,11 +54,17 @@ pub enum Error {
     TooManyEntries,
     #[error("LOCKFULL the fence counter has reached 2^53")]
     FencesExhausted,
+    #[error("LOCKUNSAFE {0}")]
+    Journal(String),
     #[error(
-        "LOCKUNSAFE this server may evict a held lock; set maxmemory-policy to noeviction, \
-         or accept that risk by setting lock.allow-eviction to yes"
+        "LOCKUNSAFE the journal was damaged, so holds that this server has forgotten may last for {0} ms more; wait, or \
+         make sure that no holder is at work and send LOCK.RESUME"
     )]
-    MayEvict,
+    Damaged(u64),
+    #[error("TRYAGAIN the wait for the journal's sync was cut short")]
+    NotSynced,
+    #[error("TRYAGAIN the locks are being restored from the journal")]
+    Restoring,
     #[error("LOCKUNSAFE lock.confirm-replicas is set, and inside MULTI or a script a reply cannot wait for replicas")]
     CannotConfirm,
     #[error("LOCKUNSAFE the ttl of {0} ms is above lock.failover-grace, which is {1} ms")]

@@ -28,11 +28,13 @@ impl<S: Server> FastPath<'_, S> {
         request: PlainAcquire<'_>,
         steady: impl FnOnce() -> Micros,
     ) -> Option<Grant> {
-        if !self.state.safety.may_grant_at_once(steady) || !self.is_quiet(request.key) {
+        if !self.state.safety.may_grant_at_once(request.ttl, steady)
+            || self.state.fences.exhausted()
+            || !self.is_quiet(request.key)
+        {
             return None;
         }
         let Self { state, server, db, wall } = self;
-        state.check_safe(server.may_evict(), state.fences).ok()?;
         let owner = request.owner.map_or_else(|| server.new_owner(), Bytes::from);
         let open = server.open(db, request.key, true);
         if open.content() != Content::Nothing {
@@ -43,8 +45,11 @@ impl<S: Server> FastPath<'_, S> {
         let terms = (!request.meta.is_empty()).then(|| Box::new(Terms { meta: request.meta.into(), ..Terms::PLAIN }));
         let hold = Hold { owner: owner.clone(), fence, granted: wall, deadline, client: Some(client), terms };
         encoding::put(&mut state.spare_batch, &hold);
-        open.store_new(Lock::of(hold), &state.spare_batch);
+        let is_stored = open.store_new(Lock::of(hold), &state.spare_batch);
         state.spare_batch.clear();
+        if !is_stored {
+            return None;
+        }
         checkpoint(Phase::Answer);
         state.history.grants += 1;
         server.announce(db, request.key, Event::Acquire);
@@ -54,7 +59,7 @@ impl<S: Server> FastPath<'_, S> {
     /// False if it declines.
     #[inline(always)]
     pub fn release(self, key: &[u8], owner: &[u8]) -> bool {
-        if !self.is_quiet(key) {
+        if !self.is_quiet(key) || self.state.safety.may_answer().is_err() {
             return false;
         }
         let Self { state, server, db, wall } = self;

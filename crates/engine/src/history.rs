@@ -39,7 +39,7 @@ impl LogEntry {
 pub struct History {
     /// Oldest first. A list, so that growing copies nothing and trimming gives the memory back.
     log: LinkedList<LogEntry>,
-    by_cause: [u64; 8],
+    by_cause: [u64; 9],
     /// The hashes of owners that have lost a hold, by their remainder. Empty until the first.
     losers: Vec<u64>,
     /// The latest release that found nothing. Its own look at the key may be what reveals the lapse.

@@ -1,8 +1,8 @@
 //! The lock rules, with no Redis, no clock and no I/O. [`Engine`] is the whole interface: `handle_*` tells it what has
 //! happened, and `poll_*` asks what should.
 //!
-//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `safety`;
-//! `parse`, `history`, `server`; `top`, `stats`, `value`; the plain types. `rules/admit.rs` has the grant rule.
+//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `server`;
+//! `safety`; `journal`, `parse`, `history`; `top`, `stats`, `value`; the plain types. `rules/admit.rs` has the grant rule.
 
 mod bytes;
 mod commit;
@@ -12,6 +12,7 @@ mod fences;
 mod glob;
 mod history;
 mod invariants;
+pub mod journal;
 mod notice;
 pub mod parse;
 mod promises;
@@ -46,11 +47,13 @@ pub use top::Contention;
 pub use value::{Cause, Change, ClientId, Limit, Lock, Order, encoding};
 
 use encoding::Malformed;
+use journal::Facts;
 use request::Address;
 use rules::deadlock::Search;
-use safety::{Beat, Heard, Report};
+use safety::{Beat, Heard, Report, Ticket};
 use state::State;
 use step::Step;
+use wait::outbox::Promise;
 
 pub struct Engine {
     state: State,
@@ -114,7 +117,10 @@ impl Engine {
 
     /// The command of a `LOCK.EXEC` has run and given this reply, which is to wait for the replicas.
     pub fn handle_write(&mut self, client: ClientId, reply: &[u8], now: Now) {
-        self.state.promise(Address::Blocked(client), Ok(Reply::Wire(reply.into())), Default::default(), now.steady);
+        let (address, answer) = (Address::Blocked(client), Ok(Reply::Wire(reply.into())));
+        let promise = Promise { address, answer, holds: Default::default(), sync: 0, since: now.steady };
+        let ticket = self.state.outbox.new_ticket();
+        self.state.keep_back(ticket, promise);
     }
 
     /// Whether the reply of a `LOCK.EXEC` is to go through [`Self::handle_write`].
@@ -145,6 +151,22 @@ impl Engine {
     /// Given this node's slots, and those of them that are moving away, gives a message for all the other nodes.
     pub fn handle_slots(&mut self, owned: &Slots, leaving: &Slots, steady: Micros) -> Option<Vec<u8>> {
         self.state.safety.take_slots(owned, leaving, steady)
+    }
+
+    /// Whether the journal is to be synced, with [`Self::facts`] in it. [`Notice::Synced`] gives the ticket back.
+    #[inline]
+    pub fn poll_sync(&mut self) -> Option<Ticket> {
+        self.state.safety.begin_sync()
+    }
+
+    /// What the journal is to say of the server.
+    pub fn facts(&self, steady: Micros) -> Facts {
+        self.state.safety.facts(steady)
+    }
+
+    /// The error that every promise gets, if the cause is the journal.
+    pub fn trouble(&self, steady: Micros) -> Option<Error> {
+        self.state.safety.trouble(steady)
     }
 
     /// A line for the server's log.

@@ -7,12 +7,13 @@ use std::ops::Bound::Unbounded;
 use crate::bytes::Key;
 use crate::error::Error;
 use crate::fences::Fence;
+use crate::journal::{Facts, Found};
 use crate::request::{Address, Request};
-use crate::safety::NodeId;
+use crate::safety::{JournalState, NodeId, Ticket};
 use crate::settings::Settings;
 use crate::state::State;
-use crate::time::{Micros, Now};
-use crate::value::{Cause, ClientId, Lock};
+use crate::time::{Micros, Now, from_ms};
+use crate::value::{Cause, ClientId, Lock, Order};
 use crate::wait::agenda::Task;
 use crate::wait::budget::Budget;
 use crate::wait::removals::Removal;
@@ -39,6 +40,11 @@ pub enum Notice {
         bound_until: Option<Micros>,
     },
     FenceLoaded(Fence),
+    /// What a primary has found in its journal. It comes after [`Notice::Promoted`].
+    Recovered(Found, Facts),
+    Journal(JournalState),
+    /// The sync that [`crate::Engine::poll_sync`] asked for has ended.
+    Synced(Ticket),
     /// Made by [`Notice::flushing`].
     Flushing(Box<Removal>),
     /// One database, or all.
@@ -109,6 +115,18 @@ impl State {
                 }
             }
             Notice::FenceLoaded(fence) => self.fences.raise(fence),
+            Notice::Recovered(found, facts) => {
+                self.safety.recovered(found, facts, from_ms(self.settings.max_ttl_ms), now);
+            }
+            Notice::Journal(journal) => {
+                self.safety.journal_changed(journal);
+                self.plan_confirming(now.steady);
+                self.recheck_all();
+            }
+            Notice::Synced(ticket) => {
+                self.safety.synced(ticket);
+                self.end_due_promises(now.steady, &mut Budget(self.settings.slice));
+            }
             Notice::Flushing(removal) => {
                 self.removals.add_flushed(*removal);
                 self.plan_bookkeeping();
@@ -142,7 +160,7 @@ impl State {
     /// Ends a wait with nothing gained, and no answer.
     pub fn abandon(&mut self, address: Address, now: Now) {
         if let Some((ticket, promise)) = self.outbox.take(address) {
-            self.fail_promise(ticket, &promise);
+            self.fail_promise(ticket, &promise.holds);
         } else if let Address::Blocked(client) = address
             && let Some(inbox) = self.outbox.inboxes.read_by(client)
         {
@@ -194,13 +212,20 @@ impl State {
         self.searches.clean_at = None;
         let was_confirming = self.safety.waits_for_replicas();
         self.settings = settings;
-        self.safety.configured(&settings, now);
+        self.safety.configured(&settings, || self.outbox.new_ticket(), now);
         if self.safety.is_primary() {
             if was_confirming && !self.safety.waits_for_replicas() {
                 self.end_due_promises(now.steady, &mut Budget(settings.slice));
             }
             self.recheck_all();
         }
+    }
+
+    /// `LOCK.RESUME`.
+    pub fn resume(&mut self, order: Order, now: Now) {
+        self.safety.resumed(now);
+        self.history.note(&Key::default(), now.wall, Cause::Resumed, order, self.settings.log_length);
+        self.recheck_all();
     }
 
     fn demoted(&mut self, now: Now) {

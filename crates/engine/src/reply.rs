@@ -12,6 +12,8 @@ pub type Answer = Result<Reply, Error>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Nil,
+    /// `OK`.
+    Done,
     Number(u64),
     Grant(Grant),
     Info(Box<Info>),

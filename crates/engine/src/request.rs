@@ -101,6 +101,7 @@ pub enum Request {
     Inbox {
         wait: Micros,
     },
+    Resume,
 }
 
 impl Request {
@@ -115,7 +116,7 @@ impl Request {
             | Self::Await { key, .. }
             | Self::Info { key, .. }
             | Self::Break { key, .. } => slice::from_ref(key),
-            Self::Log { .. } | Self::Top { .. } | Self::Inbox { .. } => &[],
+            Self::Log { .. } | Self::Top { .. } | Self::Inbox { .. } | Self::Resume => &[],
         }
     }
 

@@ -2,6 +2,9 @@
 
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
+use crate::fences::Fence;
+use crate::journal::Facts;
+use crate::safety::JournalState;
 use crate::value::{ClientId, Lock};
 
 pub trait Server {
@@ -24,7 +27,14 @@ pub trait Server {
 
     fn is_primary(&self) -> bool;
 
-    fn may_evict(&self) -> bool;
+    /// Whether this connection can be blocked for a moment without harm.
+    fn can_block(&self, client: ClientId) -> bool;
+
+    /// Records the facts, and returns once the journal is synced or has failed.
+    fn sync_journal(&mut self, facts: Facts, fence: Fence);
+
+    /// The journal's state, if it has failed during this step.
+    fn journal_failure(&mut self) -> Option<JournalState>;
 
     fn is_out_of_memory(&self) -> bool;
 
@@ -59,12 +69,14 @@ pub trait OpenKey {
 
     fn lock_mut(&mut self) -> &mut Lock;
 
-    /// Makes the key mirror the lock (its expiry, or its absence), and replicates `batch`.
+    /// Makes the key mirror the lock (its expiry, or its absence), and journals and replicates `batch`.
     fn store(self, batch: &[u8]);
 
     /// For a key that holds nothing: stores the lock that `batch` makes.
-    /// Going through `lock_mut` would cost the fast path some 60 instructions.
-    fn store_new(self, lock: Lock, batch: &[u8]);
+    /// Going through `lock_mut` would cost the fast path some 60 instructions. False if the journal could not take it,
+    /// and then nothing is stored.
+    #[must_use]
+    fn store_new(self, lock: Lock, batch: &[u8]) -> bool;
 
     /// When `owner` releases the only hold: deletes the key and replicates `LOCK.RELEASE`, which says all that a batch
     /// would. See [`crate::Engine::handle_last_release`].

@@ -24,7 +24,6 @@ pub struct Settings {
     pub max_waiters: usize,
     /// On all locks together.
     pub max_queued: usize,
-    pub allow_eviction: bool,
     pub failover_grace_ms: u64,
     /// 0 for no confirming.
     pub confirm_replicas: usize,
@@ -40,7 +39,6 @@ impl Settings {
         max_holds: 100_000,
         max_waiters: 100_000,
         max_queued: 1_000_000,
-        allow_eviction: false,
         failover_grace_ms: 0,
         confirm_replicas: 0,
         confirm_timeout_ms: 1500,

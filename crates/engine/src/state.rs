@@ -3,7 +3,6 @@
 use std::ops::Bound::Unbounded;
 
 use crate::bytes::Key;
-use crate::error::Error;
 use crate::fences::Fences;
 use crate::history::History;
 use crate::safety::Safety;
@@ -100,18 +99,6 @@ impl State {
     #[inline]
     pub fn has_upkeep(&self, key: &Key) -> bool {
         self.keepalive.has_orphans(key) || self.unconfirmed.revoked(key).next().is_some()
-    }
-
-    /// Whether any new hold may be granted.
-    #[inline]
-    pub fn check_safe(&self, may_evict: bool, fences: Fences) -> Result<(), Error> {
-        if may_evict && !self.settings.allow_eviction {
-            Err(Error::MayEvict)
-        } else if fences.exhausted() {
-            Err(Error::FencesExhausted)
-        } else {
-            Ok(())
-        }
     }
 
     /// The fields of `INFO lock`.

@@ -219,6 +219,16 @@ impl Server {
         self.dir.path()
     }
 
+    pub fn journal(&self) -> PathBuf {
+        self.dir().join("redis-lock.journal")
+    }
+
+    /// Rewrites redis.conf, for the next start.
+    pub fn edit_config(&self, edit: impl FnOnce(&str) -> String) {
+        let path = self.dir().join("redis.conf");
+        fs::write(&path, edit(&fs::read_to_string(&path).expect("a config file"))).expect("the file is written");
+    }
+
     /// `None` once it has been killed or shut down.
     pub fn pid(&self) -> Option<u32> {
         self.child.as_ref().map(Child::id)
@@ -246,15 +256,29 @@ impl Server {
         self.try_restart().unwrap_or_else(|log| panic!("the server did not restart:\n{log}"));
     }
 
+    /// The same for a server that loses its journal, and so has only the locks of its RDB or AOF.
+    #[track_caller]
+    pub fn restart_without_journal(&mut self) {
+        self.stop_after_aof();
+        if self.journal().exists() {
+            fs::remove_dir_all(self.journal()).expect("the journal is removed");
+        }
+        self.restart();
+    }
+
     /// The error is the log of a server that exited instead.
     pub fn try_restart(&mut self) -> Result<(), String> {
+        self.stop_after_aof();
+        self.launch()
+    }
+
+    fn stop_after_aof(&mut self) {
         // Unless `appendfsync` is `always`, a reply can go out while its write still waits in memory.
         if self.child.is_some() && self.builder.config.contains("appendonly yes") {
             let mut client = self.client();
             wait_until("the AOF has every write", || client.info("aof_buffer_length").is_none_or(|bytes| bytes == "0"));
         }
         self.kill();
-        self.launch()
     }
 
     pub fn freeze(&self) {

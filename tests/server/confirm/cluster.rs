@@ -65,12 +65,11 @@ fn an_old_primary_that_restarts_starts_no_grace_on_its_successor() {
     let here = cluster.owner(cluster.slot("{a}"), 0);
     cluster.nodes[here].kill();
     // Only now: set while it ran, the grace would have begun, and the others would rightly honour it.
-    let config = cluster.nodes[here].dir().join("redis.conf");
-    std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + "lock.failover-grace 600000\n").unwrap();
+    cluster.nodes[here].edit_config(|config| format!("{config}lock.failover-grace 600000\n"));
     cluster.nodes[here + 2].ok("CLUSTER FAILOVER TAKEOVER");
     let slot = cluster.nodes[here + 2].call("CLUSTER KEYSLOT {a}").int();
     wait_until("all know the new primary", || cluster.owner(slot, 1 - here) == here + 2);
-    cluster.nodes[here].restart();
+    cluster.nodes[here].restart_without_journal();
     let (old, new) = (&cluster.nodes[here], &cluster.nodes[here + 2]);
     wait_for_info(old, "role", "slave");
     old.wait_for_sync(new);

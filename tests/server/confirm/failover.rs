@@ -222,8 +222,8 @@ fn a_demoted_primary_keeps_no_promise() {
 #[test]
 fn with_confirming_off_a_plain_await_sleeps_through_the_grace_too() {
     let server = Server::with("lock.failover-grace 600000");
-    assert_has(&server.log(), "a grace begins: no lock is granted for");
     let mut watcher = server.blocked("LOCK.AWAIT k 600000");
+    assert_has(&server.log(), "a grace begins: no lock is granted for");
     assert_eq!([server.call("LOCK.AWAIT k 0"), server.call("LOCK.AWAIT k 0 ENDED 1")], [0, 1]);
     assert_in(server.stat("grace_ms_left"), 1..);
     server.ok("CONFIG SET lock.failover-grace 1");

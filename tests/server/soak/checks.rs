@@ -82,6 +82,7 @@ pub fn assert_restart_changes_nothing(primary: &mut Server) -> usize {
     wait_until("the short leases have ended", || client.eval(&rest).items().is_empty());
     let before = contents(&mut client);
     primary.restart();
-    assert_eq!(contents(&mut primary.client()), before, "the AOF (left) differs from the primary");
+    assert_eq!(contents(&mut primary.client()), before, "the restarted server (left) differs from the primary");
+    assert!(!primary.log().contains("as the journal has them"), "the journal and the AOF differ");
     before.1.len()
 }

@@ -74,7 +74,7 @@ fn live(primary: &mut Server, replica: &Server, dice: &mut Dice, tally: &mut Tal
 }
 
 #[test]
-fn random_traffic_leaves_primary_replica_and_aof_equal() {
+fn random_traffic_leaves_primary_replica_aof_and_journal_equal() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect("a whole number"));
     let (seed, lives) = (setting("SOAK_SEED", 1), setting("SOAK_LIVES", 2));
     eprintln!("seed {seed}");

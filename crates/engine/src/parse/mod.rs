@@ -18,7 +18,7 @@ use crate::value::Limit;
 pub type Parser = fn(Args<'_>) -> Result<Request, Error>;
 
 /// The parser of each command that makes one request, by the name after `LOCK.`.
-pub const PARSERS: [(&str, Parser); 14] = [
+pub const PARSERS: [(&str, Parser); 15] = [
     ("ACQUIRE", acquire::<false>),
     ("MACQUIRE", acquire::<true>),
     ("RENEW", renew::<false>),
@@ -33,6 +33,7 @@ pub const PARSERS: [(&str, Parser); 14] = [
     ("LOG", log),
     ("TOP", top),
     ("INBOX", inbox),
+    ("RESUME", resume),
 ];
 
 pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
@@ -203,6 +204,11 @@ pub fn inbox(mut args: Args<'_>) -> Result<Request, Error> {
     let wait = args.time("ms", 0)?;
     args.end()?;
     Ok(Request::Inbox { wait })
+}
+
+pub fn resume(mut args: Args<'_>) -> Result<Request, Error> {
+    args.end()?;
+    Ok(Request::Resume)
 }
 
 /// `LOCK.EXEC`: a guard, a command, and perhaps a release.

@@ -56,7 +56,7 @@ fn resend(moment: &Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes,
         write.changes.extend((!view.has_entry).then(|| Change::AddEntry { serial, name: request.entry.clone() }));
         writes.push(write);
     }
-    moment.check_promise(&request.keys)?;
+    moment.state.safety.may_restate(&request.keys, moment.now.steady)?;
     Ok(Plan::write(writes, Reply::Grant(grant)))
 }
 

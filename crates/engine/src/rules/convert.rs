@@ -70,13 +70,16 @@ pub fn lease(
     } else if !limit.tolerates(hold.weight()) {
         return Err(Error::TooHeavy(hold.terms().weight));
     }
-    moment.check_promise(slice::from_ref(key))?;
+    let (keys, steady) = (slice::from_ref(key), moment.now.steady);
     let mut lease = Lease { limit, ..hold.lease() };
     if limit < hold.terms().limit {
+        moment.state.safety.may_renew(keys, steady)?;
         if !admit::tolerates(load, limit) || moment.grace_left(key) > 0 {
             return Ok(None);
         }
         lease.fence = moment.new_fence()?;
+    } else {
+        moment.state.safety.may_restate(keys, steady)?;
     }
     Ok(Some(lease))
 }

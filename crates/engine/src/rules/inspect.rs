@@ -36,9 +36,10 @@ pub fn guard(moment: &Moment<'_>, caller: Caller, key: &Key, open: &impl OpenKey
     open.content().check(false)?;
     let is_live = |hold: &&Hold| sure_for(moment, hold) > 0 && !moment.state.unconfirmed.is_revoked(key, hold.serial());
     let hold = open.lock().by_owner(owner).filter(is_live).ok_or(Error::NotHeld)?;
-    moment.check_promise(std::slice::from_ref(key))?;
+    moment.state.safety.may_use(std::slice::from_ref(key), moment.now.steady)?;
     // Confirming the write confirms the hold too. Where the reply cannot wait, the hold must be confirmed already.
-    if !caller.may_block && (moment.state.safety.is_unproven() || vouched_ms(moment, key, hold).is_none()) {
+    let is_unconfirmed = || moment.state.safety.is_unproven() || vouched_ms(moment, key, hold).is_none();
+    if !caller.may_block && moment.state.safety.waits_for_replicas() && is_unconfirmed() {
         return Err(Error::Unproven);
     }
     Ok(Plan::reply(Reply::Number(1)))

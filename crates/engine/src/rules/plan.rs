@@ -19,23 +19,18 @@ use crate::wait::watchers::Watcher;
 pub struct Moment<'a> {
     pub state: &'a State,
     pub now: Now,
-    may_evict: bool,
     /// A copy. The real counter rises when a change with the new fence is committed.
     fences: Fences,
 }
 
 impl<'a> Moment<'a> {
-    pub fn new(state: &'a State, now: Now, may_evict: bool) -> Self {
-        Self { state, now, may_evict, fences: state.fences }
+    pub fn new(state: &'a State, now: Now) -> Self {
+        Self { state, now, fences: state.fences }
     }
 
     pub fn check_safe(&self) -> Result<(), Error> {
-        self.state.check_safe(self.may_evict, self.fences)?;
-        self.state.safety.may_grant()
-    }
-
-    pub fn check_promise(&self, keys: &[Key]) -> Result<(), Error> {
-        self.state.safety.may_renew(keys, self.now.steady)
+        self.state.safety.may_grant(self.now.steady)?;
+        if self.fences.exhausted() { Err(Error::FencesExhausted) } else { Ok(()) }
     }
 
     pub fn check_ttl(&self, ttl: Micros) -> Result<(), Error> {
@@ -74,7 +69,7 @@ impl<'a> Moment<'a> {
     pub fn term(&self, hold: (Key, Serial), old: Option<&Hold>, deadline: Micros, is_exact: bool) -> Term {
         // A primary with no proof yet has vouched for nothing, but the hold is none of its own making.
         let before = old.map(|old| if self.state.safety.is_unproven() { 0 } else { self.sure_until(&hold.0, old) });
-        Term { hold, before, deadline, is_exact }
+        Term { hold, before, deadline, min_end: old.map_or(0, |old| old.terms().min_end), is_exact }
     }
 
     pub fn waiter(&self, caller: Caller, request: &Acquire, owner: &Bytes, place: Place<'_>) -> Waiter {

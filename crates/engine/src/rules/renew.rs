@@ -20,7 +20,7 @@ pub fn decide(moment: &Moment<'_>, caller: Caller, request: &Renew, views: &[Vie
     } else if !upto && holds().any(|hold| hold.terms().cap.is_some_and(|cap| wall + ttl > cap)) {
         return Ok(Plan::reply(Reply::Number(0)));
     }
-    moment.check_promise(&request.keys)?;
+    moment.state.safety.may_renew(&request.keys, moment.now.steady)?;
     let mut sure_until = Micros::MAX;
     // Replicated even when nothing moves, so that a following `WAIT` covers the hold.
     let writes = holds().map(|hold| {

@@ -51,6 +51,12 @@ impl SlotGraces {
         self.unlisted = listed.zip(grace_end).map(|(listed, end)| (Slots::of(|slot| !listed.has(slot)), end));
     }
 
+    /// A node that is still in its grace goes on telling of it, and so starts it again.
+    pub fn end_all(&mut self) {
+        self.heard.clear();
+        self.unlisted = None;
+    }
+
     pub fn drop_ended(&mut self, steady: Micros) {
         self.heard.retain(|_, (_, until)| *until > steady);
         self.unlisted.take_if(|(_, until)| *until <= steady);

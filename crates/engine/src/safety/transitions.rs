@@ -2,8 +2,11 @@
 
 use std::mem;
 
+use super::durability::{BURST_GAP, Ticket};
 use super::slot_graces::NodeId;
-use super::state::{Safety, rule_of};
+use super::state::{JournalState, Safety, rule_of};
+use crate::error::Error;
+use crate::journal::{Facts, Found};
 use crate::settings::Settings;
 use crate::time::{Micros, Now, from_ms, to_ms};
 
@@ -16,7 +19,7 @@ impl Safety {
 
     /// A primary whose data is loaded counts as promoted too.
     pub fn promoted(&mut self, now: Now) {
-        self.primary_since = Some(now.steady);
+        (self.is_primary, self.plain_grace_from) = (true, Some(now.steady));
         self.quorum.change_role();
         let grace_end = self.rule.filter(|rule| rule.grace > 0).map(|rule| now.steady + rule.grace);
         self.slot_graces.promoted(grace_end);
@@ -24,10 +27,49 @@ impl Safety {
         self.heartbeat.arrivals = self.rule.map(|_| 0);
     }
 
+    /// A primary has read its journal, and has taken its locks from there. No lease is longer than `max_ttl`.
+    pub fn recovered(&mut self, found: Found, facts: Facts, max_ttl: Micros, now: Now) {
+        if found == Found::Nothing {
+            return;
+        }
+        let until = |left: Micros| (left > 0).then_some(now.steady + left);
+        let has_lost_promises = found != Found::Everything || facts.was_replica;
+        let grace = if has_lost_promises { facts.longest_unsynced.max(self.grace()) } else { 0 };
+        let damage = match found {
+            Found::Damage { horizon: Some(horizon) } => horizon.saturating_sub(now.wall),
+            Found::Damage { horizon: None } => max_ttl,
+            _ => 0,
+        };
+        self.plain_grace_from = None;
+        self.loss_until = until(grace.max(facts.grace_left));
+        self.damage_until = until(damage.max(facts.damage_left));
+        self.disk.latest_shortened = facts.latest_shortened;
+    }
+
+    pub fn journal_changed(&mut self, journal: JournalState) {
+        if journal == JournalState::Off {
+            (self.loss_until, self.damage_until, self.disk.last_cut) = (None, None, 0);
+        }
+        // A sync that is under way belongs to the old files, and so does what a burst has put on the disk.
+        (self.disk.begun, self.disk.burst_length) = (self.disk.synced, 0);
+        self.journal = journal;
+    }
+
+    /// An operator says that no promise is running that this server does not know.
+    pub fn resumed(&mut self, now: Now) {
+        if self.rule.is_some() && self.doubt_left(now.steady) > 0 {
+            self.quorum.adopt(now.wall);
+            self.heartbeat.is_owed = true;
+        }
+        (self.plain_grace_from, self.loss_until, self.damage_until) = (None, None, None);
+        self.slot_graces.end_all();
+    }
+
     pub fn demoted(&mut self, now: Now) {
-        if self.primary_since.take().is_some() && self.rule.is_none() {
+        if mem::take(&mut self.is_primary) && self.rule.is_none() {
             self.quorum.forget(now);
         }
+        self.plain_grace_from = None;
         self.quorum.change_role();
         // Keep the slots that we listed as primary: the new primary replicated from us, so it has their locks.
         if let Some((slots, _)) = self.heartbeat.slots.take() {
@@ -35,9 +77,13 @@ impl Safety {
         }
     }
 
-    pub fn configured(&mut self, settings: &Settings, now: Now) {
-        let was_confirming = self.rule.is_some();
+    /// `ticket` is for the change of the grace: a longer one has to be on the disk before promises rely on it.
+    pub fn configured(&mut self, settings: &Settings, ticket: impl FnOnce() -> Ticket, now: Now) {
+        let (was_confirming, old_grace) = (self.rule.is_some(), self.grace());
         self.failover_grace = from_ms(settings.failover_grace_ms);
+        if self.grace() > old_grace {
+            self.cut(ticket(), None);
+        }
         self.rule = rule_of(settings);
         if !self.is_primary() {
             return;
@@ -65,16 +111,22 @@ impl Safety {
     /// A few times a second.
     pub fn tick(&mut self, steady: Micros) {
         self.slot_graces.drop_ended(steady);
+        self.loss_until.take_if(|until| *until <= steady);
+        self.damage_until.take_if(|until| *until <= steady);
+        if self.disk.last_hurry.take_if(|last| steady >= *last + BURST_GAP).is_some() {
+            self.disk.burst_length = 0;
+        }
     }
 
     /// A line for the server's log, when a grace has begun or ended.
     pub fn news(&mut self, steady: Micros) -> Option<String> {
         let left = self.grace_left(steady).div_ceil(1000);
-        if mem::replace(&mut self.has_logged_grace, left > 0) == (left > 0) {
+        if self.journal == JournalState::Starting || mem::replace(&mut self.has_logged_grace, left > 0) == (left > 0) {
             return None;
         }
         Some(match (left, self.rule) {
             (0, _) => "the grace has ended".into(),
+            _ if self.damage_left(steady) > 0 => Error::Damaged(left).to_string(),
             (_, None) => format!("a grace begins: no lock is granted for {left} ms"),
             (_, Some(rule)) => format!(
                 "a grace begins: grants may have been lost, so no lock is granted or renewed until {} ms after the \

@@ -21,8 +21,9 @@ use crate::top::Top;
 use crate::value::{Change, Order};
 use crate::wait::agenda::Task;
 use crate::wait::budget::{self, Budget};
+use crate::wait::outbox::Patience;
 use crate::wait::queues::Postponed;
-use crate::wait::unconfirmed::Promised;
+use crate::wait::unconfirmed::{Promised, Term};
 use crate::wait::waiter::{Presence, Turn};
 
 /// The commands of one turn share one slice. Without a timer to mark the turn, it is filled again after this long.
@@ -46,6 +47,11 @@ impl<S: Server> Step<'_, S> {
             }
             Request::Inbox { wait } => self.read_inbox(caller, wait),
             _ if !matches!(request, Request::Info { .. }) && !self.server.is_primary() => Err(Error::Replica),
+            Request::Resume => {
+                let order = Order { by: self.server.who(caller.client), ..Order::default() };
+                self.state.resume(order, self.now);
+                Ok(Reply::Done)
+            }
             _ if caller.in_script && request.keeps_alive() => Err(Error::NotInScript("KEEPALIVE")),
             _ if request.promises() && !caller.may_block && self.state.safety.waits_for_replicas() => {
                 Err(Error::CannotConfirm)
@@ -62,6 +68,9 @@ impl<S: Server> Step<'_, S> {
     }
 
     fn on_keys(&mut self, caller: Caller, request: &Request) -> Answer {
+        if !matches!(request, Request::Info { .. }) {
+            self.state.safety.may_answer()?;
+        }
         let full = self.state.settings.slice;
         if self.now.steady >= self.state.slice.1 + REFILL {
             self.state.slice = (Budget(full), self.now.steady);
@@ -124,34 +133,38 @@ impl<S: Server> Step<'_, S> {
             let promised = self.promised(request, &plan, &views);
             let is_new = matches!(plan.tally, Some(Tally::Grant));
             let reply = self.carry_out(keys, owner, plan, |index| views[index].next_lapse)?;
-            if promised.is_empty() || !self.state.safety.waits_for_replicas() {
-                promised.iter().for_each(|term| self.state.unconfirmed.forget(&term.hold));
-                return Ok(reply);
-            } else if let (Some(slip), Reply::Grant(grant), true) = (caller.slip, &reply, is_new) {
-                self.state.outbox.inboxes.granted(slip, keys, grant);
-            }
-            self.state.promise(caller.address(), Ok(reply), promised, self.now.steady);
-            Ok(Reply::Blocked)
+            let new_grant = if let (Reply::Grant(grant), true) = (&reply, is_new) { Some(grant) } else { None };
+            let for_inbox = caller.slip.zip(new_grant).map(|(slip, grant)| (slip, grant.clone()));
+            let patience = match (is_postponed, caller.may_block) {
+                (true, _) => Patience::Waits,
+                (false, true) => Patience::MayBlock,
+                (false, false) => Patience::None,
+            };
+            self.promise(caller.address(), Ok(reply), promised, patience).unwrap_or_else(|| {
+                if let Some((slip, grant)) = for_inbox {
+                    self.state.outbox.inboxes.granted(slip, keys, &grant);
+                }
+                Ok(Reply::Blocked)
+            })
         });
         self.state.history.deadlocks += u64::from(matches!(answer, Err(Error::Deadlock(_))));
         self.drain(keys);
         Some(answer)
     }
 
-    /// What the plan's reply would promise, if that has to be confirmed.
+    /// What the plan's reply would promise.
     fn promised(&self, request: &Request, plan: &Plan, views: &[View]) -> Promised {
         let (keys, is_exact) = (request.keys(), matches!(request, Request::Renew(Renew { exact: true, .. })));
-        let term = |((key, write), view): ((&Key, &Write), &View)| {
-            let (serial, deadline) = match write.changes.first()? {
-                Change::Put(hold) => (hold.serial(), hold.deadline),
-                Change::Update { serial, lease } => (*serial, lease.deadline),
-                _ => return None,
-            };
-            Some(self.moment().term((key.clone(), serial), view.held(), deadline, is_exact))
+        let term = |((key, write), view): ((&Key, &Write), &View)| match write.changes.first()? {
+            Change::Put(hold) => {
+                let term = self.moment().term((key.clone(), hold.serial()), None, hold.deadline, false);
+                Some(Term { min_end: hold.terms().min_end, ..term })
+            }
+            Change::Update { serial, lease } => {
+                Some(self.moment().term((key.clone(), *serial), view.held(), lease.deadline, is_exact))
+            }
+            _ => None,
         };
-        if !self.state.safety.waits_for_replicas() && self.state.unconfirmed.is_empty() {
-            return Promised::new();
-        }
         keys.iter().zip(&plan.writes).zip(views).filter_map(term).collect()
     }
 
@@ -182,7 +195,7 @@ impl<S: Server> Step<'_, S> {
     }
 
     fn decide(&mut self, caller: Caller, request: &Request, asker: Asker<'_>, views: &[View]) -> Decision {
-        let moment = &mut Moment::new(self.state, self.now, self.may_evict);
+        let moment = &mut Moment::new(self.state, self.now);
         match request {
             Request::Acquire(request) => acquire::decide(moment, caller, request, asker.owner, views),
             Request::Renew(request) => renew::decide(moment, caller, request, views),
@@ -279,7 +292,7 @@ impl<S: Server> Step<'_, S> {
                 return None;
             }
         }
-        let moment = &Moment::new(self.state, self.now, self.may_evict);
+        let moment = &Moment::new(self.state, self.now);
         let decision = match request {
             Request::Check { owner, .. } => inspect::check(moment, key, &open, owner),
             Request::Guard { owner, .. } => inspect::guard(moment, caller, key, &open, owner),

@@ -36,7 +36,7 @@ impl<S: Server> Step<'_, S> {
                     self.state.history.deadlocks += 1;
                     self.dismiss(victim.turn, Err(error));
                 }
-            } else if !search.step(&Moment::new(self.state, self.now, self.may_evict), self.server, &mut self.budget) {
+            } else if !search.step(&Moment::new(self.state, self.now), self.server, &mut self.budget) {
                 self.state.plan_search(self.now.steady + PATIENCE);
                 return true;
             }

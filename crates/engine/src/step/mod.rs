@@ -13,6 +13,7 @@
 mod command;
 mod deadlocks;
 mod inbox;
+mod promise;
 mod settle;
 mod timeout;
 mod visit;

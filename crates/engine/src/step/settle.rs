@@ -102,7 +102,7 @@ impl<S: Server> Step<'_, S> {
     pub(super) fn read(&mut self, key: &Key, write: bool, asker: Asker<'_>) -> View {
         let open = self.server.open(key.db, &key.name, write);
         checkpoint(Phase::Read);
-        View::of(&Moment::new(self.state, self.now, self.may_evict), key, &open, asker)
+        View::of(&Moment::new(self.state, self.now), key, &open, asker)
     }
 
     /// Grants a waiter all its keys, if it can have them. If not, whatever frees the key that is in its way leads here

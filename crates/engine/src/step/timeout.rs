@@ -36,6 +36,9 @@ impl<S: Server> Step<'_, S> {
                 Task::Orphan(client) => self.orphan(client),
                 Task::Recheck => self.recheck(),
                 Task::Confirm => {
+                    if let Some(planned) = self.state.confirm_at.take() {
+                        self.state.agenda.remove_at(planned, Task::Confirm);
+                    }
                     self.state.end_due_promises(self.now.steady, &mut self.budget);
                     true
                 }
@@ -88,7 +91,7 @@ impl<S: Server> Step<'_, S> {
         if let Some(inbox) = state.outbox.inboxes.read_by(client) {
             return Ok(state.outbox.inboxes.read(inbox, self.now.steady, &mut state.agenda));
         } else if let Some((ticket, promise)) = state.outbox.take(address) {
-            return Err(state.fail_promise(ticket, &promise));
+            return Err(state.fail_promise(ticket, &promise.holds));
         }
         let Some(turn) = state.queues.turn_of(address) else { return Ok(Reply::Nil) };
         let answer = match (state.queues.waiter(turn).cloned(), state.queues.postponed(turn).map(|it| &it.request)) {
@@ -107,8 +110,7 @@ impl<S: Server> Step<'_, S> {
             return false;
         }
         let answer = self.server.check_slot(&key).map_err(Error::Unserved).map(|()| {
-            let (open, moment) =
-                (self.server.open(key.db, &key.name, false), Moment::new(self.state, self.now, self.may_evict));
+            let (open, moment) = (self.server.open(key.db, &key.name, false), Moment::new(self.state, self.now));
             Reply::Number(inspect::is_met(&moment, &key, open.lock(), watch).into())
         });
         self.dismiss(turn, answer);

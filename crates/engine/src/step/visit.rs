@@ -23,6 +23,7 @@ use crate::time::{Micros, Now, from_ms};
 use crate::value::{Cause, Change, Order};
 use crate::wait::agenda::Task;
 use crate::wait::budget::{self, Budget};
+use crate::wait::outbox::Patience;
 use crate::wait::unconfirmed::{Promised, Term};
 use crate::wait::waiter::{Presence, Turn, Waiter};
 
@@ -33,7 +34,6 @@ pub struct Step<'a, S: Server> {
     pub(super) state: &'a mut State,
     pub(super) server: &'a mut S,
     pub(super) now: Now,
-    pub(super) may_evict: bool,
     pub(super) budget: Budget,
     /// Only a timer begins a task that is larger than what is left of the budget.
     pub(super) is_timer: bool,
@@ -62,13 +62,13 @@ impl<S: Server> Drop for Step<'_, S> {
 
 impl<'a, S: Server> Step<'a, S> {
     pub fn new(state: &'a mut State, server: &'a mut S, now: Now) -> Self {
-        let (may_evict, budget) = (server.may_evict(), Budget(0));
+        let budget = Budget(0);
         let (work, running, events) = Default::default();
-        Self { state, server, now, may_evict, budget, is_timer: false, is_paused: false, work, running, events }
+        Self { state, server, now, budget, is_timer: false, is_paused: false, work, running, events }
     }
 
     pub(super) fn moment(&self) -> Moment<'_> {
-        Moment::new(self.state, self.now, self.may_evict)
+        Moment::new(self.state, self.now)
     }
 
     /// Stores `write`, or with an empty one brings the lock up to date, and hands on whatever room that makes.
@@ -85,7 +85,7 @@ impl<'a, S: Server> Step<'a, S> {
             write = Write::default();
         }
 
-        let mut moment = Moment::new(self.state, self.now, self.may_evict).after(&write);
+        let mut moment = Moment::new(self.state, self.now).after(&write);
         let upkeep = (write.changes.is_empty())
             .then(|| upkeep::decide(&moment, key, lock, self.budget.allows(budget::HOLD), &mut write));
         let queue = self.state.queues.get(key).filter(|_| !upkeep.as_ref().is_some_and(|upkeep| upkeep.is_partial));
@@ -183,18 +183,23 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// `term` is what the answer to a conversion promises.
     fn serve(&mut self, turn: Turn, answer: Answer, term: Option<Box<Term>>) {
-        let confirms = self.state.safety.waits_for_replicas();
-        let mut promised: Promised = term.filter(|_| confirms).map(|term| *term).into_iter().collect();
+        let mut promised: Promised = term.map(|term| *term).into_iter().collect();
         let State { queues, agenda, history, outbox, .. } = self.state;
         let address = match queues.waiter(turn).cloned() {
             Some(waiter) => {
                 if let Ok(Reply::Grant(grant)) = &answer {
                     history.grants += 1;
                     history.waits.add(self.now.steady - waiter.queued);
-                    let deadline = self.now.wall + waiter.request.ttl;
-                    let term =
-                        |key: &Key| Term { hold: (key.clone(), grant.fence), before: None, deadline, is_exact: false };
-                    promised.extend(waiter.request.keys.iter().filter(|_| confirms).map(term));
+                    let (deadline, min_end) =
+                        (self.now.wall + waiter.request.ttl, self.now.wall + waiter.request.min_hold);
+                    let term = |key: &Key| Term {
+                        hold: (key.clone(), grant.fence),
+                        before: None,
+                        deadline,
+                        min_end,
+                        is_exact: false,
+                    };
+                    promised.extend(waiter.request.keys.iter().map(term));
                     if let Address::Inbox(slip) = waiter.address {
                         outbox.inboxes.granted(slip, &waiter.request.keys, grant);
                     }
@@ -205,10 +210,8 @@ impl<'a, S: Server> Step<'a, S> {
         };
         if let Some(address) = address {
             self.budget.spend(budget::WAKE);
-            if promised.is_empty() {
+            if let Some(answer) = self.promise(address, answer, promised, Patience::Waits) {
                 self.state.outbox.send(address, answer);
-            } else {
-                self.state.promise(address, answer, promised, self.now.steady);
             }
         }
     }

@@ -61,6 +61,8 @@ pub enum Cause {
     Moved,
     /// Not an ending: `HEAL` gave a string a TTL.
     Healed,
+    /// Not an ending: an operator sent `LOCK.RESUME`.
+    Resumed,
 }
 
 impl Cause {
@@ -74,6 +76,7 @@ impl Cause {
             Self::Deleted => "deleted",
             Self::Evicted => "evicted",
             Self::Healed => "healed",
+            Self::Resumed => "resumed",
         }
     }
 }

@@ -86,6 +86,25 @@ pub fn snapshot(lock: &Lock, mut emit: impl FnMut(&[u8])) {
     }
 }
 
+/// One batch that makes the lock out of an empty one.
+pub fn whole(lock: &Lock) -> Vec<u8> {
+    let mut batch = vec![VERSION];
+    lock.holds().fold(&mut Writer(&mut batch), Writer::hold);
+    batch
+}
+
+/// One batch that turns any lock into this one. The log gives `reason` for each hold that was there before.
+pub fn replacement(lock: &Lock, reason: &str) -> Vec<u8> {
+    let mut batch = Vec::new();
+    append(&mut batch, &Change::Break { fence: None, time: 0, order: Order::because(reason.as_bytes().into()) });
+    lock.holds().fold(&mut Writer(&mut batch), Writer::hold);
+    batch
+}
+
+/// Tells a replica, or the AOF's reader, that the next deletion of the key is an eviction, which ends no hold. It is a
+/// sweep of what had lapsed in 1970, so it alters nothing in any version.
+pub const BEFORE_EVICTION: &[u8] = &[VERSION, SWEEP, 0, 0, 0, 0, 0, 0, 0, 0];
+
 /// Adds one batch of a snapshot to `lock`.
 pub fn load_hold(lock: &mut Lock, batch: &[u8]) -> Result<(), Malformed> {
     let Ok([Change::Put(hold)]) = <[Change; 1]>::try_from(decode(batch)?) else {

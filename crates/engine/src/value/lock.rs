@@ -147,7 +147,21 @@ impl Lock {
     }
 
     /// The highest fence that any hold has or began with.
-    pub(crate) fn highest_fence(&self) -> Fence {
+    #[inline(always)]
+    pub fn highest_fence(&self) -> Fence {
+        self.sole().map_or_else(|| self.highest_fence_of_several(), |hold| hold.fence.max(hold.serial()))
+    }
+
+    /// Whether this lock, from an RDB or an AOF, is a later state of its key than the journal's. That can be after a time
+    /// on a version with no journal. `last_fence` and `latest_shortened` are the journal's.
+    pub fn is_later_than(&self, journalled: &Self, last_fence: Fence, latest_shortened: Micros) -> bool {
+        let is_renewed = |hold: &Hold| {
+            journalled.by_serial(hold.serial()).is_some_and(|old| hold.deadline > old.deadline.max(latest_shortened))
+        };
+        self.highest_fence() > last_fence || self.holds().any(is_renewed)
+    }
+
+    fn highest_fence_of_several(&self) -> Fence {
         let (flat, index) = self.parts();
         let of_index = index.and_then(|index| {
             let vacated = index.by_fence.range(..(true, 0, 0)).next_back();

@@ -4,17 +4,31 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::inboxes::Inboxes;
-use super::unconfirmed::{Promised, Ticket};
+use super::unconfirmed::Promised;
 use crate::reply::Answer;
 use crate::request::Address;
+use crate::safety::Ticket;
 use crate::time::Micros;
 use crate::value::ClientId;
+
+/// Whether a reply can be kept back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// Its client is blocked already.
+    Waits,
+    /// Its client has yet to be blocked, unless the reply is for an inbox.
+    MayBlock,
+    /// It is part of a transaction or a script.
+    None,
+}
 
 pub struct Promise {
     pub address: Address,
     pub answer: Answer,
     /// None for the write of a `LOCK.EXEC`.
     pub holds: Promised,
+    /// The journal must be synced as far as this ticket; 0 if it need not be.
+    pub sync: Ticket,
     /// On the steady clock.
     pub since: Micros,
 }
@@ -56,14 +70,18 @@ impl Outbox {
         self.stamps.shrink_to(64);
     }
 
-    pub fn next_ticket(&self) -> Ticket {
-        self.last_ticket + 1
+    pub fn new_ticket(&mut self) -> Ticket {
+        self.last_ticket += 1;
+        self.last_ticket
     }
 
-    pub fn keep(&mut self, promise: Promise) {
-        self.last_ticket += 1;
-        self.ticket_of.insert(promise.address, self.last_ticket);
-        self.promises.insert(self.last_ticket, promise);
+    pub fn keep(&mut self, ticket: Ticket, promise: Promise) {
+        self.ticket_of.insert(promise.address, ticket);
+        self.promises.insert(ticket, promise);
+    }
+
+    pub fn oldest(&self) -> Option<(Ticket, &Promise)> {
+        self.promises.first_key_value().map(|(&ticket, promise)| (ticket, promise))
     }
 
     pub fn unconfirmed(&self) -> usize {
@@ -71,12 +89,12 @@ impl Outbox {
     }
 
     pub fn has_unstamped(&self) -> bool {
-        self.stamped < self.last_ticket
+        self.promises.last_key_value().is_some_and(|(&newest, _)| newest > self.stamped)
     }
 
     /// All the promises so far are in the stream up to `offset`, and it is confirmed up to `confirmed`.
     pub fn stamp(&mut self, offset: u64, confirmed: u64) {
-        if self.has_unstamped() {
+        if self.stamped < self.last_ticket {
             self.stamped = self.last_ticket;
             self.stamps.push_back((offset, self.stamped));
         }
@@ -97,10 +115,8 @@ impl Outbox {
         self.confirmed
     }
 
-    /// The oldest promise, if it passes `is_due`.
-    pub fn take_oldest(&mut self, is_due: impl FnOnce(Ticket, &Promise) -> bool) -> Option<(Ticket, Promise)> {
-        let (_, oldest) = self.promises.first_key_value().filter(|(ticket, promise)| is_due(**ticket, promise))?;
-        self.take(oldest.address)
+    pub fn take_oldest(&mut self) -> Option<(Ticket, Promise)> {
+        self.take(self.oldest()?.1.address)
     }
 
     pub fn take(&mut self, address: Address) -> Option<(Ticket, Promise)> {

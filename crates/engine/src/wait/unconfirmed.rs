@@ -6,11 +6,9 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use crate::bytes::Key;
+use crate::safety::Ticket;
 use crate::time::Micros;
 use crate::value::Serial;
-
-/// The number of a promise, in the order of their writes.
-pub type Ticket = u64;
 
 /// The holds of one promise.
 pub type Promised = SmallVec<[Term; 1]>;
@@ -21,6 +19,8 @@ pub struct Term {
     /// Until when it was vouched for; `None` if it is new.
     pub before: Option<Micros>,
     pub deadline: Micros,
+    /// `MINHOLD`'s end, or 0. That is promised time too.
+    pub min_end: Micros,
     /// It may be earlier than what was promised before.
     pub is_exact: bool,
 }
@@ -93,18 +93,16 @@ impl Unconfirmed {
 
     /// The owner has been told of the hold by a reply that did not wait, so no earlier promise may take it back.
     pub fn forget(&mut self, hold: &(Key, Serial)) {
-        if let Some(entry) = self.holds.remove(hold) {
+        if !self.holds.is_empty()
+            && let Some(entry) = self.holds.remove(hold)
+        {
             self.failed.remove(&(entry.latest, hold.0.clone()));
         }
     }
 
-    /// Whether any hold has a promise that is open or has failed.
-    pub fn is_empty(&self) -> bool {
-        self.holds.is_empty()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        !self.failed.is_empty()
+    /// The oldest promise that has failed, and is still its hold's latest.
+    pub fn first_failed(&self) -> Option<Ticket> {
+        self.failed.keys().next().map(|&(ticket, _)| ticket)
     }
 
     /// Forgets up to `count` failed promises that have been confirmed after all.

@@ -5,6 +5,7 @@ mod deadlocks;
 mod encoding;
 mod faults;
 mod inboxes;
+mod journal;
 mod log_match;
 mod model;
 mod ops;

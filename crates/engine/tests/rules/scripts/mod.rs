@@ -9,6 +9,8 @@ use std::error::Error;
 use std::{fs, mem};
 
 use goldenscript::{Command, Context};
+use lock_engine::journal::{Facts, Found};
+use lock_engine::safety::JournalState;
 use lock_engine::{Caller, Notice, Settings};
 
 use crate::sim::{Sim, Value, caller, key};
@@ -17,6 +19,8 @@ use show::Names;
 struct Runner {
     sim: Sim,
     names: Names,
+    /// What ends the sync that is under way.
+    sync: Option<Notice>,
 }
 
 impl goldenscript::Runner for Runner {
@@ -50,7 +54,7 @@ impl Runner {
     }
 
     fn direct(&mut self, words: &[&str]) -> Result<Option<String>, Box<dyn Error>> {
-        let Self { sim, names } = self;
+        let Self { sim, names, .. } = self;
         let micros = |ms: &str| ms.parse::<f64>().map(|ms| (ms * 1000.0).round() as i64);
         match *words {
             ["advance", ms] => sim.advance(micros(ms)?.try_into()?),
@@ -74,7 +78,7 @@ impl Runner {
             ["config", name, value] => {
                 value.parse().map(|value| sim.configure(|settings| configure(settings, name, value)))?
             }
-            ["may-evict", value] => sim.server().may_evict = value == "yes",
+            ["journal", ref rest @ ..] => return self.journal(rest),
             ["pause", value] => sim.server().paused = value == "yes",
             ["move-slot", name] => drop(sim.server().moved.insert(key(name))),
             ["return-slots"] => sim.server().moved.clear(),
@@ -95,6 +99,48 @@ impl Runner {
                 return Ok(Some(sim.next_tick().map_or("no timer".into(), |time| format!("timer in {time} us"))));
             }
             _ => return self.redis_command(words),
+        }
+        Ok(None)
+    }
+
+    /// With no such directive there is no journal, as with `lock.prefer-availability`.
+    fn journal(&mut self, words: &[&str]) -> Result<Option<String>, Box<dyn Error>> {
+        let sim = &mut self.sim;
+        match *words {
+            ["works"] => {
+                sim.server().journal_trouble = None;
+                sim.notice(Notice::Journal(JournalState::Sound));
+            }
+            ["fails"] => sim.notice(Notice::Journal(JournalState::Failed("no room".into()))),
+            ["fails-on-the-next-record"] => sim.server().journal_trouble = Some("no room".into()),
+            ["is-unread"] => sim.notice(Notice::Journal(JournalState::Unread("no access".into()))),
+            ["begins-a-sync"] => self.sync = sim.begin_sync(),
+            ["syncs"] => match self.sync.take().or_else(|| sim.begin_sync()) {
+                Some(end) => sim.notice(end),
+                None => return Ok(Some("no sync is wanted".into())),
+            },
+            ["hurried"] => {
+                let lengths = Vec::from_iter(sim.server().hurried_syncs.drain(..).map(|it| it.longest_unsynced / 1000));
+                return Ok(Some(format!("syncs on the spot, with the longest unsynced promise: {lengths:?}")));
+            }
+            // The server restarts with all its locks, and the journal says this of them.
+            ["restarts-with", ref found @ ..] => {
+                let now = sim.now;
+                let facts = sim.engine().facts(now.steady);
+                let (found, was_replica) = match *found {
+                    ["nothing"] => (Found::Nothing, false),
+                    ["everything"] => (Found::Everything, false),
+                    ["everything-of-a-replica"] => (Found::Everything, true),
+                    ["what-was-synced"] => (Found::WhatWasSynced, false),
+                    ["damage"] => (Found::Damage { horizon: None }, false),
+                    ["damage", ms] => (Found::Damage { horizon: Some(now.wall + 1000 * ms.parse::<u64>()?) }, false),
+                    _ => return Err(format!("unknown finding {found:?}").into()),
+                };
+                sim.restart();
+                sim.notice(Notice::Recovered(found, Facts { was_replica, ..facts }));
+                sim.notice(Notice::Journal(JournalState::Sound));
+            }
+            _ => return Err(format!("unknown directive journal {words:?}").into()),
         }
         Ok(None)
     }
@@ -141,7 +187,6 @@ fn configure(settings: &mut Settings, name: &str, value: u64) {
         "max-waiters" => settings.max_waiters = value as usize,
         "max-queued" => settings.max_queued = value as usize,
         "slice" => settings.slice = value as usize,
-        "allow-eviction" => settings.allow_eviction = value == 1,
         "failover-grace" => settings.failover_grace_ms = value,
         "confirm-replicas" => settings.confirm_replicas = value as usize,
         "log-length" => settings.log_length = value as usize,
@@ -153,7 +198,7 @@ fn configure(settings: &mut Settings, name: &str, value: u64) {
 fn every_script_gives_its_expected_output() {
     let paths: Vec<_> = fs::read_dir("tests/scripts").unwrap().map(|entry| entry.unwrap().path()).collect();
     let fails = |path: &&_| {
-        let mut runner = Runner { sim: Sim::new(Settings::DEFAULT), names: Names::default() };
+        let mut runner = Runner { sim: Sim::new(Settings::DEFAULT), names: Names::default(), sync: None };
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| goldenscript::run(&mut runner, path).unwrap()))
             .is_err()
     };

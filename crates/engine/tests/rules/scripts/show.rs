@@ -52,6 +52,7 @@ impl Names {
                 let seats = grant.seats.as_ref().map_or(String::new(), |seats| format!(" seats {seats:?}"));
                 format!("granted {:?} {} valid {}{seats}", grant.owner, self.fence_name(grant.fence), grant.valid_ms)
             }
+            Ok(Reply::Done) => "OK".into(),
             Ok(Reply::Pending) => "pending".into(),
             Ok(Reply::Wire(bytes)) => bytes.escape_ascii().to_string(),
             Ok(Reply::Inbox(id, replies)) => {

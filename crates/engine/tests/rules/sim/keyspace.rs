@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use lock_engine::{Bytes, ClientId, Content, Event, Key, Lock, Notice, Now, OpenKey, Probe, Server, encoding};
+use lock_engine::journal::Facts;
+use lock_engine::safety::JournalState;
+use lock_engine::{Bytes, ClientId, Content, Event, Fence, Key, Lock, Notice, Now, OpenKey, Probe, Server, encoding};
 
 static NO_LOCK: Lock = Lock::EMPTY;
 
@@ -46,7 +48,10 @@ pub struct State {
     pub notices: Vec<Notice>,
     pub now: Now,
     pub replica: bool,
-    pub may_evict: bool,
+    /// The facts of each sync that a reply could not wait for.
+    pub hurried_syncs: Vec<Facts>,
+    /// The journal fails, with this text, on the next record.
+    pub journal_trouble: Option<String>,
     pub paused: bool,
     /// Keys whose slot has moved away.
     pub moved: BTreeSet<Key>,
@@ -120,8 +125,16 @@ impl Server for Keyspace {
         !self.0.borrow().replica
     }
 
-    fn may_evict(&self) -> bool {
-        self.0.borrow().may_evict
+    fn can_block(&self, _: ClientId) -> bool {
+        true
+    }
+
+    fn sync_journal(&mut self, facts: Facts, _: Fence) {
+        self.0.borrow_mut().hurried_syncs.push(facts);
+    }
+
+    fn journal_failure(&mut self) -> Option<JournalState> {
+        self.0.borrow().journal_trouble.clone().map(JournalState::Failed)
     }
 
     fn is_out_of_memory(&self) -> bool {
@@ -178,10 +191,14 @@ impl OpenKey for Open {
         }
     }
 
-    fn store_new(mut self, lock: Lock, batch: &[u8]) {
+    fn store_new(mut self, lock: Lock, batch: &[u8]) -> bool {
         assert_eq!(self.content(), Content::Nothing);
+        if self.keyspace.0.borrow().journal_trouble.is_some() {
+            return false;
+        }
         *self.lock_mut() = lock;
         self.store(batch);
+        true
     }
 
     fn store(mut self, batch: &[u8]) {

@@ -199,6 +199,11 @@ impl Sim {
         self.follow_up();
     }
 
+    /// Begins a sync of the journal, if one is wanted, and gives what ends it.
+    pub fn begin_sync(&mut self) -> Option<Notice> {
+        self.primary.engine.poll_sync().map(Notice::Synced)
+    }
+
     /// `CLIENT UNBLOCK`.
     pub fn interrupt(&mut self, client: u64) -> Answer {
         assert!(self.blocked.remove(&client));

@@ -1,0 +1,125 @@
+//! Locks that live beside the keyspace: because Redis has evicted their key, or because their key holds other data.
+//!
+//! A lock that went straight back after its eviction would be picked again, and Redis would count the same bytes as freed
+//! for ever. Here commands, the journal and saves find it, and `eviction.rs` returns it later. Where a lock lives is each
+//! node's own affair: a batch applies to it in either place.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+
+use lock_engine::{Key, Lock, slot_of};
+
+use crate::expiry;
+
+pub struct Entry {
+    pub lock: Box<Lock>,
+    /// Its key was seen to hold other data. No save has such a lock, so a replica must be sent it.
+    pub is_displaced: bool,
+    pub is_owed_to_replicas: bool,
+}
+
+/// By slot first, so that a slot which is about to move finds its own.
+type Table = BTreeMap<(u16, Key), Entry>;
+
+static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+fn with_table<R>(work: impl FnOnce(&mut Table) -> R) -> R {
+    let mut table = TABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let result = work(&mut table);
+    COUNT.store(table.len(), Relaxed);
+    result
+}
+
+fn place(key: &Key) -> (u16, Key) {
+    (slot_of(&key.name), key.clone())
+}
+
+#[inline(always)]
+pub fn count() -> usize {
+    COUNT.load(Relaxed)
+}
+
+impl Entry {
+    pub fn new(lock: Box<Lock>, is_displaced: bool) -> Self {
+        Self { lock, is_displaced, is_owed_to_replicas: false }
+    }
+}
+
+/// An empty lock is dropped.
+pub fn put(key: &Key, entry: Entry) {
+    if !entry.lock.is_empty() {
+        expiry::note_end(&entry.lock);
+        with_table(|table| table.insert(place(key), entry));
+    }
+}
+
+pub fn take(key: &Key) -> Option<Entry> {
+    with_table(|table| table.remove(&place(key)))
+}
+
+/// The keys of up to `count` locks that pass `is_wanted`, of the next `count` after `after`; and the last of those.
+pub fn next_keys(after: Option<&Key>, count: usize, is_wanted: impl Fn(&Entry) -> bool) -> (Vec<Key>, Option<Key>) {
+    with_table(|table| {
+        let from: Bound<_> = after.map_or(Unbounded, |key| Excluded(place(key)));
+        let entries: Vec<_> = table.range((from, Unbounded)).take(count).collect();
+        let last = entries.last().filter(|_| entries.len() == count).map(|((_, key), _)| key.clone());
+        (entries.into_iter().filter(|(_, entry)| is_wanted(entry)).map(|((_, key), _)| key.clone()).collect(), last)
+    })
+}
+
+pub fn keys_in_slots(first: u16, last: u16) -> Vec<Key> {
+    with_table(|table| {
+        let places = table.range((Included((first, Key::default())), Unbounded)).map(|(place, _)| place);
+        places.take_while(|(slot, _)| *slot <= last).map(|(_, key)| key.clone()).collect()
+    })
+}
+
+/// `visit` must not touch this table.
+pub fn for_each(mut visit: impl FnMut(&Key, &mut Entry)) {
+    with_table(|table| table.iter_mut().for_each(|((_, key), entry)| visit(key, entry)));
+}
+
+/// For each database, `fate` gives where its keys now are, if anywhere.
+pub fn relocate(fate: impl Fn(u32) -> Option<u32>) {
+    let moved = |((slot, key), entry): ((u16, Key), Entry)| Some(((slot, Key { db: fate(key.db)?, ..key }), entry));
+    with_table(|table| *table = mem::take(table).into_iter().filter_map(moved).collect());
+}
+
+/// A lock that a command has open. Dropping this puts it back, so that a panic cannot lose it.
+pub struct Borrowed {
+    key: Key,
+    entry: Option<Entry>,
+}
+
+impl Borrowed {
+    #[cold]
+    pub fn take(db: u32, name: &[u8]) -> Option<Box<Self>> {
+        let key = Key::new(db, name);
+        take(&key).map(|entry| Box::new(Self { key, entry: Some(entry) }))
+    }
+
+    pub fn entry(&self) -> &Entry {
+        self.entry.as_ref().expect("only its end takes the entry")
+    }
+
+    pub fn lock_mut(&mut self) -> &mut Lock {
+        &mut self.entry.as_mut().expect("only its end takes the entry").lock
+    }
+
+    pub fn keep(mut self) -> Entry {
+        self.entry.take().expect("only its end takes the entry")
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            put(&self.key, entry);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Making the keyspace agree with the journal, whatever locks an RDB or an AOF has put there.
+
+use lock_engine::journal::{Fold, Record};
+use lock_engine::parse::quoted;
+use lock_engine::{Key, Lock, encoding, slot_of};
+
+use crate::cluster::OwnNode;
+use crate::host::{self, Context, Mapping};
+use crate::keyspace::{Keyspace, Running};
+use crate::walk::Walk;
+use crate::{aside, journal, removals, state};
+
+/// `keeps_loaded` is for a journal that has been another server's, and so knows nothing of this one's locks.
+pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, keeps_loaded: bool) {
+    let (fence, latest_shortened, wall) = (fold.fence, fold.facts.latest_shortened, host::wall_micros());
+    let (mut stale, mut adopted) = (Vec::new(), 0);
+    let mut compare = |db: u32, name: &[u8], loaded: &Lock| {
+        let journalled = fold.take(db, name).and_then(Result::ok).unwrap_or_default();
+        if keeps_loaded || loaded.is_later_than(&journalled, fence, latest_shortened) {
+            // With no fence: should only some of these reach the disk, the others must still look later next time.
+            let batch = &encoding::whole(loaded);
+            journal::get().append(&Record::Batch { db, name, batch, fence: 0, is_whole: true });
+            adopted += 1;
+        } else if encoding::whole(loaded) != encoding::whole(&journalled) {
+            stale.push((Key::new(db, name), encoding::replacement(&journalled, "restored from the journal")));
+        }
+    };
+    Walk::new(None).go_on(ctx, usize::MAX, &mut compare);
+    aside::for_each(|key, entry| compare(key.db, &key.name, &entry.lock));
+
+    let is_served =
+        |name: &[u8]| node.is_none_or(|node| [&node.owned, &node.arriving].iter().any(|it| it.has(slot_of(name))));
+    let mut restored = stale.len();
+    removals::ignore_during(|| {
+        state::with_engine(|engine, _| {
+            let mut apply = |key: &Key, batch: &[u8]| {
+                let mut keyspace = Keyspace::new(ctx, None);
+                keyspace.running = Running::Restore;
+                engine.handle_batch(&mut keyspace, key, batch, false).expect("a batch that was just encoded applies");
+            };
+            stale.iter().for_each(|(key, batch)| apply(key, batch));
+            for (db, name, lock) in fold.locks() {
+                match lock {
+                    Ok(lock) if removals::has_ended(&lock, wall) || !is_served(name) => {}
+                    Ok(lock) if ctx.select(db) => {
+                        apply(&Key::new(db, name), &encoding::whole(&lock));
+                        restored += 1;
+                        continue;
+                    }
+                    Ok(_) => host::log(&format!("the lock {} is dropped: there is no database {db}", quoted(name))),
+                    Err(error) => host::log(&format!("the lock {} in the journal is dropped: {error}", quoted(name))),
+                }
+                journal::get().append(&Record::Gone { db, name });
+            }
+        });
+    });
+    if adopted > 0 {
+        let (facts, fence) =
+            state::with_engine(|engine, now| (engine.facts(now.steady), engine.last_fence())).unwrap_or_default();
+        let mut journal = journal::get();
+        journal.append(&Record::Facts(facts, fence));
+        journal.sync_now();
+    }
+    if restored + adopted > 0 {
+        host::log(&format!(
+            "{restored} locks are set as the journal has them, and {adopted} loaded ones are added to it"
+        ));
+    }
+}
