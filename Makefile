@@ -33,7 +33,7 @@ test: build ## Run the Rust tests; REDIS_SERVER=path picks the server
 	@scripts/need redis-server
 	RUST_TEST_THREADS=$(THREADS) cargo test --locked --workspace
 
-test-matrix: build ## Run the server tests on old, new and threaded servers, and beside the last release (needs micromamba)
+test-matrix: build ## Run the server tests on old, new and threaded servers, and beside each release (needs micromamba)
 	@scripts/need redis-server systemd-analyze
 	RUST_TEST_THREADS=$(THREADS) scripts/matrix $(ARGS)
 
@@ -80,13 +80,13 @@ soak: build ## Send random commands to a primary with a replica and an AOF; SEED
 	@scripts/need redis-server
 	SOAK_SEED=$(SEED) SOAK_LIVES=$(LIVES) $(SERVER_TESTS) -- --nocapture soak::
 
-fixtures: build ## Record tests/fixtures: format 1 from its release, format 2 from this build (needs micromamba)
-	server=$$(scripts/server redis-server-7.0.12) && module=$$(scripts/released) && \
-		REDIS_SERVER=$$server REDIS_LOCK_MODULE=$$module \
-		cargo run --locked --example record-fixtures tests/fixtures/format-1 && \
-		REDIS_SERVER=$$server cargo run --locked --example record-fixtures tests/fixtures/format-2
+fixtures: build ## Record tests/fixtures: the formats from their releases, the journal from this build (needs micromamba)
+	record() { module=$$2 server=$$(scripts/server redis-server-7.0.12) && REDIS_SERVER=$$server REDIS_LOCK_MODULE=$$module \
+		cargo run --locked --example record-fixtures tests/fixtures/$$1; } && \
+		first=$$(scripts/released 0.1.0) && second=$$(scripts/released 0.2.0) && \
+		record format-1 "$$first" && record format-2 "$$second" && record journal-1 "$(MODULE)"
 
-fuzz: ## Fuzz the commands and the decoder; SECONDS=n each (60)
+fuzz: ## Fuzz the commands, the decoder and the journal's reader; SECONDS=n each (60)
 	scripts/fuzz $(or $(SECONDS),60)
 
 mutants: ## See which changes to the engine its tests miss (needs cargo-mutants, and hours)

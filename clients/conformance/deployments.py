@@ -59,6 +59,13 @@ def no_module(stack: ExitStack) -> Deployment:
     return Deployment([stack.enter_context(servers.start('save ""'))], {})
 
 
+def no_journal(stack: ExitStack) -> Deployment:
+    """A file stands where the journal's folder should be."""
+    folder = Path(stack.enter_context(TemporaryDirectory()))
+    (folder / "redis-lock.journal").touch()
+    return Deployment([stack.enter_context(servers.start_server(f'dir "{folder}"'))], {})
+
+
 def acl(stack: ExitStack) -> Deployment:
     deployment = standalone(stack, username="app", password="secret", prefix="app:", db=3, protocol=3)
     (server,) = deployment.nodes
@@ -128,6 +135,6 @@ def documented_user() -> str:
 KINDS: dict[str, Callable[[ExitStack], Deployment]] = {
     "resp2": standalone,
     "resp3": lambda stack: standalone(stack, protocol=3),
-    **{start.__name__: start for start in (scratch, no_module, acl, tls, pair, sentinel, cluster)},
+    **{start.__name__: start for start in (scratch, no_module, no_journal, acl, tls, pair, sentinel, cluster)},
     **{start.__name__: start for start in (secure_sentinel, secure_cluster)},
 }

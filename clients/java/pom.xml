@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>redis-lock</groupId>
   <artifactId>leaselock</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <name>leaselock</name>
   <description>Locks for Lettuce, on a Redis server with the redis-lock module</description>
   <licenses>

@@ -40,6 +40,15 @@ groups:
           summary: "{{ $labels.node }} refuses requests with {{ $labels.code }}"
           runbook: docs/operations.md#redislockrefusing
 
+      - alert: RedisLockJournalTrouble
+        expr: redis_lock_journal_trouble > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.node }} cannot use its journal, and grants nothing"
+          runbook: docs/operations.md#redislockjournaltrouble
+
       # A failover gives a short burst, which leaves the window before `for` is over.
       # A reply that goes to an inbox is not among the server's errors, hence the module's own two counters.
       - alert: RedisLockNoReplicas
@@ -89,5 +98,5 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Locks on {{ $labels.node }} were deleted or evicted while they were held"
+          summary: "Locks on {{ $labels.node }} were deleted, flushed or evicted while they were held"
           runbook: docs/operations.md#redislockholdsdeleted

@@ -99,6 +99,23 @@ fn the_rewritten_aof_loads() {
     loads("appendonly yes", "appendonly.aof", REWRITTEN, LAST - 1);
 }
 
+#[test]
+fn the_journal_loads() {
+    let clock = Clock::stopped_at(NOW);
+    let server = (clock.server())
+        .file("redis-lock.journal/head", include_bytes!("../fixtures/journal-1/head"))
+        .file("redis-lock.journal/base", include_bytes!("../fixtures/journal-1/base"))
+        .file("redis-lock.journal/2.log", include_bytes!("../fixtures/journal-1/2.log"))
+        .start();
+    assert_eq!(server.stat("grace_ms_left"), 0);
+    assert_others(&server, LAST);
+    let lines = ["SELECT 5", "DBSIZE", "SELECT 6", "DBSIZE", "SELECT 7", "LOCK.INFO swapped"];
+    let replies = server.client().transaction(&lines);
+    assert_eq!([replies[1].int(), replies[3].int()], [0, 0]);
+    assert_eq!(replies[5].field("holders").items()[0].field("seats").items(), [0, 1]);
+    assert_rich(&server, &clock, &[]);
+}
+
 /// A replica that has been sent this stream, and then promoted.
 fn follower(clock: &Clock, stream: &'static [u8]) -> Server {
     let primary = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,21 +1,23 @@
-//! The last release and this build, side by side as in a rolling upgrade or its rollback.
+//! Each release and this build, side by side as in a rolling upgrade or its rollback.
 //!
-//! `make test-matrix` builds the release from git history and runs these.
+//! `make test-matrix` builds the releases from git history and runs these.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::fs;
+use std::path::Path;
 
-use testkit::{Client, Reply, Server, module_path, wait_until};
+use testkit::{Client, Reply, Server, module_path, released_module, wait_until};
 
+use crate::support::crowd::Crowd;
 use crate::support::{EveryKind, Locks, assert_in, assert_mirrors, contents, rewrite_aof, wait_for_info};
 
-/// Runs `test` with the release first and this build second, and then the other way round.
+/// Runs `test` with a release first and this build second, and then the other way round.
 fn both_ways(test: impl Fn(&Path, &Path)) {
-    let released = PathBuf::from(env::var_os("RELEASED_MODULE").expect("RELEASED_MODULE is set"));
-    assert!(fs::read(&released).unwrap() != fs::read(module_path()).unwrap(), "the two modules are one");
-    for (first, second) in [(&*released, module_path()), (module_path(), &*released)] {
-        eprintln!("from {first:?} to {second:?}");
-        test(first, second);
+    for released in ["0.1.0", "0.2.0"].map(released_module) {
+        assert!(fs::read(&released).unwrap() != fs::read(module_path()).unwrap(), "the two modules are one");
+        for (first, second) in [(&*released, module_path()), (module_path(), &*released)] {
+            eprintln!("from {first:?} to {second:?}");
+            test(first, second);
+        }
     }
 }
 
@@ -30,9 +32,7 @@ fn replica(module: &Path, primary: &Server) -> Server {
 }
 
 fn restart_with(server: &mut Server, old: &Path, new: &Path) {
-    let path = server.dir().join("redis.conf");
-    let config = fs::read_to_string(&path).unwrap();
-    fs::write(path, config.replace(old.to_str().unwrap(), new.to_str().unwrap())).unwrap();
+    server.edit_config(|config| config.replace(old.to_str().unwrap(), new.to_str().unwrap()));
     server.restart();
     let is_new = |module: &Reply| *module.field("path") == new.to_str().unwrap();
     assert!(server.call("MODULE LIST").items().iter().any(is_new));
@@ -71,7 +71,7 @@ fn assert_passing_kinds_work_on(server: &Server) {
 }
 
 #[test]
-#[ignore = "needs RELEASED_MODULE"]
+#[ignore = "needs the released modules"]
 fn every_kind_of_lock_crosses_by_stream_and_by_full_sync() {
     both_ways(|first, second| {
         let primary = start(first, "");
@@ -89,7 +89,7 @@ fn every_kind_of_lock_crosses_by_stream_and_by_full_sync() {
 
 /// The steps in docs/operations.md.
 #[test]
-#[ignore = "needs RELEASED_MODULE"]
+#[ignore = "needs the released modules"]
 fn a_rolling_upgrade_keeps_every_lock() {
     both_ways(|old, new| {
         let mut first = start(old, "");
@@ -112,8 +112,58 @@ fn a_rolling_upgrade_keeps_every_lock() {
     });
 }
 
+/// One half of the way: the replica takes the other module and the lead, and then the old primary takes it too.
+fn roll(primary: &mut Server, replica: &mut Server, [old, new]: [&Path; 2], crowd: &Crowd) {
+    restart_with(replica, old, new);
+    replica.wait_for_sync(primary);
+    crowd.wait_for_grants();
+    primary.ok("FAILOVER");
+    wait_for_info(replica, "role", "master");
+    wait_for_info(primary, "master_failover_state", "no-failover");
+    crowd.wait_for_grants();
+    [&*primary, replica].iter().for_each(|node| node.ok("CONFIG REWRITE"));
+    restart_with(primary, old, new);
+    primary.wait_for_sync(replica);
+    crowd.wait_for_grants();
+}
+
 #[test]
-#[ignore = "needs RELEASED_MODULE"]
+#[ignore = "needs the released modules"]
+fn a_rolling_upgrade_and_its_rollback_work_under_load() {
+    let (old, new) = (&*released_module("0.2.0"), module_path());
+    let mut first = start(old, "");
+    let mut second = replica(old, &first);
+    let locks = EveryKind::take(&first);
+    let crowd = Crowd::start([first.port(), second.port()]);
+    roll(&mut first, &mut second, [old, new], &crowd);
+    roll(&mut second, &mut first, [new, old], &crowd);
+    let grants = crowd.stop();
+    assert_eq!(first.call("GET count"), &*grants.to_string());
+    assert_mirrors(&second, &first);
+    locks.assert_works_on(&first);
+}
+
+/// Nobody has deleted the journal, as a rollback should, so it is older than the RDB.
+#[test]
+#[ignore = "needs the released modules"]
+fn locks_from_a_spell_on_the_last_release_win_over_the_journal() {
+    let (old, new) = (&*released_module("0.2.0"), module_path());
+    let mut server = start(new, "");
+    for key in ["renewed", "taken-over"] {
+        server.call(format!("LOCK.ACQUIRE {key} 600000 OWNER a")).grant();
+    }
+    server.ok("SAVE");
+    restart_with(&mut server, new, old);
+    assert_eq!(["RENEW renewed a 900000", "RELEASE taken-over a"].map(|it| server.call(format!("LOCK.{it}"))), [1, 1]);
+    let fence = ["taken-over", "new"].map(|key| server.hold(key, "b"))[1];
+    server.ok("SAVE");
+    restart_with(&mut server, old, new);
+    assert_eq!(["renewed", "taken-over", "new"].map(|key| server.holders(key).join(" ")), ["a", "b", "b"]);
+    assert!(server.call("LOCK.CHECK renewed a").int() > 600_000 && server.hold("next", "c") > fence);
+}
+
+#[test]
+#[ignore = "needs the released modules"]
 fn each_reads_the_others_files() {
     let rdb: fn(&Server) = |server| server.ok("SAVE");
     both_ways(|old, new| {
@@ -132,7 +182,7 @@ fn each_reads_the_others_files() {
 }
 
 #[test]
-#[ignore = "needs RELEASED_MODULE"]
+#[ignore = "needs the released modules"]
 fn each_restores_the_others_dumps() {
     both_ways(|first, second| {
         let (source, target) = (start(first, ""), start(second, ""));

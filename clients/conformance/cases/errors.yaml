@@ -4,10 +4,9 @@
   steps:
     - {acquire: a, wait: 600000, error: {kind: no_module, message: {contains: module is not loaded}}}
 
-- name: a server that may evict locks
-  servers: [scratch]
+- name: a server that cannot use its journal
+  servers: [no_journal]
   steps:
-    - redis: CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru
     - {acquire: a, wait: 600000, error: unsafe}
 
 - name: bad input

@@ -39,7 +39,7 @@ export class LockClosedError extends LocksError {
   override name = "LockClosedError";
 }
 
-/** The server may evict locks, or cannot confirm this one. */
+/** The server cannot use its journal, or cannot confirm this lock. */
 export class LockUnsafeError extends LocksError {
   override name = "LockUnsafeError";
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use testkit::{Server, ServerBuilder};
 
 use crate::lua;
+use crate::step::raise_grace;
 
 /// Far more than any section takes on a busy machine; a reply that never comes ends the run here.
 const SECTION_LIMIT: Duration = Duration::from_secs(300);
@@ -60,6 +61,15 @@ impl Lab {
     pub fn start(&self, side: Side, config: &str) -> Server {
         let server = self.builder(side).config(config).start();
         lua::load(&server);
+        server
+    }
+
+    /// One on which holds of `TTL_MS` do not wait for the disk.
+    pub fn start_for_filling(&self, side: Side) -> Server {
+        let server = self.start(side, "");
+        if side == Side::Ours {
+            raise_grace(&server);
+        }
         server
     }
 

@@ -5,7 +5,7 @@ use testkit::{Reply, Server};
 use crate::connection::Connection;
 use crate::lab::Side;
 use crate::lua;
-use crate::step::{Step, TTL_MS, key, owner};
+use crate::step::{LEASE_MS, Step, TTL_MS, key, owner};
 
 /// Uses go round this many locks.
 const LOCKS: usize = 100;
@@ -98,22 +98,22 @@ impl Recipe {
     fn steps(self, number: usize) -> Vec<Step> {
         let (keys, owner) = ([0, 1, 2].map(|n| key((number + n) % LOCKS)), &owner());
         let (key, next) = (&keys[0], number + 1);
-        let acquire = || Step::acquire(key, owner, TTL_MS, self.limit().unwrap_or_default());
-        let set_nx = || Step::set_nx(key, owner, TTL_MS);
+        let acquire = || Step::acquire(key, owner, LEASE_MS, self.limit().unwrap_or_default());
+        let set_nx = || Step::set_nx(key, owner, LEASE_MS);
         let read = || Step::text("GET counter", &number.to_string());
         match self {
             Ours | Shared | Semaphore => vec![acquire(), Step::release(key, owner)],
             Lua => vec![set_nx(), lua::compare_and_delete(key, owner)],
             Delex => vec![set_nx(), Step::one(format!("DELEX {key} IFEQ {owner}"))],
             Delifeq => vec![set_nx(), Step::one(format!("DELIFEQ {key} {owner}"))],
-            Meta => vec![Step::acquire(key, owner, TTL_MS, AS_CLIENTS_SEND), Step::release(key, owner)],
+            Meta => vec![Step::acquire(key, owner, LEASE_MS, AS_CLIENTS_SEND), Step::release(key, owner)],
             ThreeKeys => vec![
-                Step::grant(format!("LOCK.MACQUIRE 3 {} {TTL_MS} OWNER {owner}", keys.join(" ")), owner),
+                Step::grant(format!("LOCK.MACQUIRE 3 {} {LEASE_MS} OWNER {owner}", keys.join(" ")), owner),
                 Step::exactly(format!("LOCK.MRELEASE 3 {} {owner}", keys.join(" ")), Reply::Int(3)),
             ],
             Renewed => {
-                let renew = Step::one(format!("LOCK.RENEW {key} {owner} {}", 2 * TTL_MS));
-                vec![acquire(), renew, Step::release(key, owner)]
+                let renew = Step::one(format!("LOCK.RENEW {key} {owner} {LEASE_MS}"));
+                vec![Step::acquire(key, owner, LEASE_MS / 2, ""), renew, Step::release(key, owner)]
             }
             OursUpdate => {
                 vec![acquire(), read(), Step::ok(format!("LOCK.EXEC {key} {owner} RELEASE SET counter {next}"))]

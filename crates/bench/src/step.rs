@@ -1,11 +1,19 @@
 //! A command together with the reply that it must get.
 
-use testkit::Reply;
+use testkit::{Reply, Server};
 
-/// Longer than any measurement, so that nothing lapses unless it is meant to.
+/// Longer than any measurement, so that nothing lapses unless it is meant to. Its grant waits for the disk,
+/// except on a server that has had [`raise_grace`].
 pub const TTL_MS: u64 = 1_800_000;
 /// The clients' default lease: longer than any round, and as long as a usual grace allows.
 pub const LEASE_MS: u64 = 30_000;
+
+/// Makes [`TTL_MS`] a short lease, as 30 s is by default, so that a server can be filled with holds that last.
+pub fn raise_grace(server: &Server) {
+    let mut client = server.client();
+    client.ok(format!("CONFIG SET lock.failover-grace {}", 2 * TTL_MS));
+    client.ok("LOCK.RESUME");
+}
 
 enum Expect {
     Exactly(Reply),

@@ -25,6 +25,8 @@ impl Topology {
 /// What is done about the writes that a crash or a failover loses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cure {
+    /// The module's own journal, which needs no setting.
+    Journal,
     /// `appendfsync always`.
     Aof,
     /// A client believes a reply only once `WAIT` has counted every replica.
@@ -42,6 +44,8 @@ impl Cure {
         match (self, check) {
             // A tie lasts only while the key stays on its server.
             (_, Check::KeepAlive) => Some(Impact::Move),
+            // The journal has the locks, and none of the user's data.
+            (Self::Journal, Check::RedisCounter) => Some(Impact::Loss),
             (Self::Grace | Self::None, Check::Lease | Check::RedisCounter) => Some(Impact::Tail),
             // A primary that lacks confirmed writes waits out their leases, but cannot bring them back.
             (Self::Confirm, Check::Lease | Check::RedisCounter) => Some(Impact::Loss),
@@ -56,6 +60,7 @@ impl Cure {
         match self {
             Self::Aof => "appendonly yes\nappendfsync always".into(),
             // A save point makes a clean stop write a snapshot.
+            Self::Journal => "save 3600 1".into(),
             Self::Grace => format!("lock.failover-grace {LONGEST_LEASE_MS}\nsave 3600 1"),
             // The timeout is shorter than most freezes, so that those take grants back.
             Self::Confirm => {
@@ -70,9 +75,9 @@ impl Cure {
         self != Self::Wait
     }
 
-    /// A grace does not hold `SET NX` clients back.
+    /// A grace does not hold `SET NX` clients back, and the journal does not keep their keys.
     pub fn allows_set_nx(self) -> bool {
-        !matches!(self, Self::Grace | Self::Confirm)
+        !matches!(self, Self::Journal | Self::Grace | Self::Confirm)
     }
 }
 
@@ -85,7 +90,8 @@ pub struct Config {
     pub proxied: bool,
 }
 
-pub const CONFIGS: [Config; 11] = [
+pub const CONFIGS: [Config; 12] = [
+    Config { name: "standalone", topology: Topology::Standalone, cure: Cure::Journal, proxied: false },
     Config { name: "standalone-aof", topology: Topology::Standalone, cure: Cure::Aof, proxied: false },
     Config { name: "standalone-grace", topology: Topology::Standalone, cure: Cure::Grace, proxied: false },
     Config { name: "sentinel-wait", topology: Topology::Sentinel, cure: Cure::Wait, proxied: false },
@@ -115,6 +121,7 @@ impl Config {
             faults.push(ReshardAtomically);
         }
         match self.cure {
+            Cure::Journal => faults.extend([KillPrimary, Evict]),
             Cure::Aof | Cure::Grace => faults.push(KillPrimary),
             // `WAIT` cannot cover a primary that comes straight back empty: its replicas copy it.
             Cure::Wait | Cure::Confirm | Cure::None => faults.extend([FreezeAndFailOver, ForceFailover]),

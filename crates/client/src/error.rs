@@ -21,7 +21,7 @@ pub enum Error {
     /// The wait could never end. Release the outer holds, and start again.
     #[error("deadlock: {0}")]
     Deadlock(String),
-    /// The server may evict locks, or cannot confirm this one.
+    /// The server cannot use its journal, or cannot confirm this lock.
     #[error("{0}")]
     Unsafe(String),
     /// The server lacks the redis-lock module.

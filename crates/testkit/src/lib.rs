@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use cluster::Cluster;
-pub use paths::{debug_module_path, module_path, project_root, server_binary};
+pub use paths::{debug_module_path, module_path, project_root, released_module, server_binary};
 pub use port::Port;
 pub use reply::{Grant, Reply};
 pub use sentinel::Sentinel;

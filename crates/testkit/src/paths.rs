@@ -22,6 +22,12 @@ pub fn module_path() -> &'static Path {
     &PATH
 }
 
+/// The module of a release, such as `0.2.0`. `make test-matrix` builds each from git history.
+pub fn released_module(version: &str) -> PathBuf {
+    let name = format!("MODULE_{}", version.replace('.', "_"));
+    env::var_os(&name).unwrap_or_else(|| panic!("{name} is not set; make test-matrix sets it")).into()
+}
+
 /// A build that can be told to panic.
 pub fn debug_module_path() -> &'static Path {
     // Naming the tests too picks their features, so that no dependency is built again.

@@ -200,7 +200,7 @@ fn after_a_loss_of_power_holders_renew_and_a_grace_runs_through_further_restarts
 }
 
 #[test]
-fn a_grace_that_is_set_follows_only_a_start_with_no_journal() {
+fn a_grace_that_is_set_follows_only_a_start_with_no_journal_or_with_peers() {
     let mut server = Server::with("lock.failover-grace 600000");
     assert_in(server.stat("grace_ms_left"), 1..);
     server.ok("LOCK.RESUME");
@@ -208,6 +208,13 @@ fn a_grace_that_is_set_follows_only_a_start_with_no_journal() {
     server.hold("k", "a");
     server.restart_without_journal();
     assert_eq!(server.call("LOCK.ACQUIRE k 1000"), Reply::Nil);
+
+    server.ok("LOCK.RESUME");
+    server.hold("k", "a");
+    drop(server.replica(""));
+    server.restart();
+    assert_eq!(server.call("LOCK.ACQUIRE free 1000"), Reply::Nil, "the replica may have taken over");
+    assert_held(&server);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What many tests need.
 
 pub mod clock;
+pub mod crowd;
 mod every_kind;
 mod fuse;
 mod inbox;

@@ -15,7 +15,7 @@
     <dependency>
       <groupId>redis-lock</groupId>
       <artifactId>leaselock</artifactId>
-      <version>0.2.0</version>
+      <version>0.3.0</version>
     </dependency>
     <dependency>
       <groupId>io.lettuce</groupId>

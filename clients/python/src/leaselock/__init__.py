@@ -24,7 +24,7 @@ from .errors import (
     ModuleNotLoadedError,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Argument",

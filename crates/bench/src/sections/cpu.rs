@@ -21,9 +21,9 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let columns = [("alone", 2), ("with an AOF", 2), ("with a replica", 2), ("on that replica", 2)];
     let mut table = Table::new("An uncontended pair, µs of server CPU", &columns, (0..PAIRS.len()).map(row));
     table.headline("Server CPU for a pair: µs, less is better", 0, [Ours.name(), Lua.name()]);
-    for column in [2, 1] {
+    for (column, most) in [(0, 0.75), (2, 0.8), (1, 0.8)] {
         let label = format!("CPU {}, to Lua", columns[column].0);
-        report.target(label, table.ratio(Ours.name(), Lua.name(), column), AtMost(0.8), "x");
+        report.target(label, table.ratio(Ours.name(), Lua.name(), column), AtMost(most), "x");
     }
     report.tables.push(table);
 }
@@ -37,7 +37,8 @@ fn with_replica(lab: &Lab, side: Side) -> Vec<Server> {
 
 /// For each recipe, the median µs per use on each server of its side, of which the first is the primary.
 async fn cost(lab: &Lab, sides: &Sides<Vec<Server>>) -> Vec<Vec<f64>> {
-    let (rounds, uses) = lab.size((45, 3000), (1, 100));
+    // Each round is long enough to have its share of the journal's compacting and syncing.
+    let (rounds, uses) = lab.size((9, 40_000), (1, 100));
     let samples = interleave(rounds, &PAIRS, async |recipe| {
         let servers = sides.of(recipe.side());
         let (primary, replicas) = servers.split_first().expect("a primary");

@@ -13,7 +13,7 @@ use crate::stats::{interleave, median_of_each};
 
 const CLIENTS: usize = 64;
 const SYNCED: &str = "appendonly yes\nappendfsync always\nauto-aof-rewrite-percentage 0";
-const NAMES: [&str; 3] = ["redis-lock, no disk", "redis-lock, appendfsync always", "etcd"];
+const NAMES: [&str; 3] = ["redis-lock, no AOF", "redis-lock, appendfsync always", "etcd"];
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, window) = lab.size((3, Duration::from_millis(750)), (1, Duration::from_millis(20)));
@@ -33,7 +33,7 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let rows = NAMES.into_iter().zip(samples.iter().map(|rounds| median_of_each(rounds)));
     let mut speed = Table::new("Three nodes, 64 clients: grants a second", &columns, rows);
     speed.headline("Three nodes, 64 keys: grants a second", 1, [NAMES[1], NAMES[2]]);
-    for (ours, set_up) in [(NAMES[0], "no disk"), (NAMES[1], "appendfsync always")] {
+    for (ours, set_up) in [(NAMES[0], "no AOF"), (NAMES[1], "appendfsync always")] {
         for (column, (keys, _)) in columns.iter().enumerate() {
             let label = format!("Confirmed grants, {set_up}, 64 clients {keys}, to etcd");
             report.target(label, speed.ratio(ours, NAMES[2], column), AtLeast(10.0), "x");

@@ -6,6 +6,7 @@ mod contention;
 mod cpu;
 mod etcd;
 mod instructions;
+mod journal;
 mod latency;
 mod libraries;
 mod memory;
@@ -40,6 +41,8 @@ pub enum Section {
     Instructions,
     /// Bytes per held lock
     Memory,
+    /// The journal: long leases, compacting, and a restart with a million locks
+    Journal,
     /// The longest pause when a crowd lapses, wakes, leaves or is searched
     Pauses,
     /// How soon a waiter holds after a lease lapses
@@ -66,6 +69,7 @@ impl Section {
             Self::Cpu => cpu::measure(lab, report).await,
             Self::Instructions => instructions::measure(lab, report).await,
             Self::Memory => memory::measure(lab, report).await,
+            Self::Journal => journal::measure(lab, report).await,
             Self::Pauses => pauses::measure(lab, report).await,
             Self::Takeover => takeover::measure(lab, report).await,
             Self::Latency => latency::measure(lab, report).await,

@@ -20,7 +20,7 @@ const PROBE_MARGIN: Duration = Duration::from_millis(20);
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (holds, readers, wide, keepalives, nested) =
         lab.size((100_000, 5000, 900, 512_000, 10_000), (500, 50, 3, 500, 50));
-    let (ours, rival) = (|| lab.start(Side::Ours, ""), || lab.start(Side::Rival, ""));
+    let (ours, rival) = (|| lab.start_for_filling(Side::Ours), || lab.start(Side::Rival, ""));
     let row = |count: usize, label: &str, pause_ms: f64| (label.replace('#', &number(count as f64, 0)), vec![pause_ms]);
     let mut rows = Vec::new();
     // A statement each, so that each server is gone before the next starts.
@@ -213,7 +213,7 @@ fn nobody_is_queued(info: &str) -> bool {
 }
 
 /// The slowest of round trips made back to back until the server's `INFO` says that it is `done`.
-async fn longest_pause_ms(probe: &mut Connection, mut done: impl FnMut(&str) -> bool) -> f64 {
+pub async fn longest_pause_ms(probe: &mut Connection, mut done: impl FnMut(&str) -> bool) -> f64 {
     let (mut longest, mut done_at) = (Duration::ZERO, None);
     while done_at.is_none_or(|at: Instant| at.elapsed() < PROBE_MARGIN) {
         let sent = Instant::now();

@@ -9,13 +9,14 @@ use crate::connection::Connection;
 use crate::lab::{Lab, Side};
 use crate::report::Bound::AtMost;
 use crate::report::{Column, Report, Table};
-use crate::step::{Step, TTL_MS, fresh_key, owner};
+use crate::step::{Step, TTL_MS, fresh_key, owner, raise_grace};
 
 /// Instructions for each thing done.
 type Costs = Vec<(&'static str, f64)>;
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let callgrind = Callgrind::start(lab, Side::Ours);
+    raise_grace(&callgrind.server);
 
     let ([few, many], repeats) = lab.size(([10, 10_000], 300), ([2, 200], 10));
     let (few, many) = (with_holders(&callgrind, few, repeats).await, with_holders(&callgrind, many, repeats).await);

@@ -1,4 +1,4 @@
-//! The faults that bring servers straight back with less than they had acknowledged.
+//! The faults that bring servers straight back with less than they had acknowledged. Each loses its journal.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ impl Scene<'_> {
                 fs::remove_file(snapshot).expect("the RDB is removed");
             }
         }
-        ports.iter().for_each(|&port| self.start(port));
+        ports.iter().for_each(|&port| self.start_without_journal(port));
         ports.iter().all(|&port| self.loaded_snapshot(port) == Some(false))
     }
 
@@ -28,8 +28,13 @@ impl Scene<'_> {
         self.linger();
         let stale = saved && within(EFFECT_PATIENCE, || offset(port) > saved_at);
         self.kill(port);
-        self.start(port);
+        self.start_without_journal(port);
         stale && self.loaded_snapshot(port) == Some(true)
+    }
+
+    fn start_without_journal(&mut self, port: u16) {
+        self.deployment.node(port).restart_without_journal();
+        self.note(format!("started {port} without its journal"));
     }
 
     fn snapshot_of(&mut self, port: u16) -> PathBuf {

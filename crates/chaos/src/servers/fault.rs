@@ -17,6 +17,7 @@ pub enum Fault {
     FreezePrimary,
     PauseWrites,
     FillMemory,
+    Evict,
     KillConnections,
     KillReplica,
     FreezeReplica,
@@ -73,6 +74,7 @@ impl Fault {
             Self::KillReplica | Self::FreezeReplica | Self::CutReplication | Self::Snapshot => Impact::Stall,
             Self::StopPrimary | Self::HandOver | Self::Reshard | Self::ReshardAtomically => Impact::Move,
             Self::FreezeBothReplicas | Self::RestartReplicaEmpty | Self::RestartReplicaStale => Impact::Stall,
+            Self::Evict => Impact::Stall,
             Self::OrdinaryFailover => Impact::Tail,
             Self::KillPrimary | Self::KillAndFailOver | Self::LagAndFailOver => Impact::Loss,
             Self::RestartPrimaryEmpty | Self::RestartPrimaryStale | Self::RestartTwoEmpty => Impact::Loss,
@@ -119,6 +121,7 @@ impl Blow {
             Fault::FreezePrimary => scene.freeze(&[primary]),
             Fault::PauseWrites => scene.pause_writes(),
             Fault::FillMemory => scene.fill_memory(),
+            Fault::Evict => scene.evict(),
             Fault::KillConnections => matches!(ask(primary, "CLIENT KILL TYPE normal"), Reply::Int(1..)),
             Fault::KillReplica => scene.restart(replica, testkit::Server::kill),
             Fault::FreezeReplica => scene.freeze(&[replica]),
@@ -184,6 +187,17 @@ impl Scene<'_> {
         std::thread::sleep(self.length);
         ask(port, "CONFIG SET maxmemory 0");
         refusals() != before
+    }
+
+    /// The policy takes only keys with a TTL: every lock, and not the counter.
+    fn evict(&self) -> bool {
+        let port = self.shard.primary;
+        let evictions = || Info::ask(port, "INFO stats").number("evicted_keys");
+        let before = evictions();
+        ask(port, "CONFIG SET maxmemory-policy volatile-lru");
+        self.fill_memory();
+        ask(port, "CONFIG SET maxmemory-policy noeviction");
+        evictions() > before
     }
 
     fn restart(&mut self, port: u16, end: fn(&mut testkit::Server)) -> bool {

@@ -12,7 +12,7 @@ use crate::failure::Result;
 use crate::live::{Frame, watch};
 use crate::output::{Format, cell, counted, duration, json_line, print, table};
 use crate::records::Lock;
-use crate::server::{Deployment, Node};
+use crate::server::{Deployment, Info, Node};
 use crate::view::View;
 
 #[derive(clap::Args)]
@@ -79,6 +79,13 @@ fn collect(deployment: &mut Deployment, node: &mut Node, pattern: &[u8], view: &
     if !hidden.is_empty() {
         let locks = counted(hidden.len() as i64, "lock");
         view.notes.push(format!("{} has {locks} that this user may not read", node.address));
+    }
+    // The user may lack INFO, and the list is of use without it.
+    let info = node.call::<Info>(redis::cmd("INFO").arg("lock")).unwrap_or_default();
+    if let Some(aside @ 1..) = info.number("lock_aside") {
+        let locks = counted(aside, "held lock");
+        view.notes
+            .push(format!("{} is evicting keys, and has {locks} that no scan shows; info finds them", node.address));
     }
     outage.map_or(Ok(()), Err)
 }

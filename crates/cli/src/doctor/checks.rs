@@ -1,6 +1,6 @@
 //! What makes one node fit to hold locks, whatever its peers do.
 
-use super::facts::{Facts, GRACE};
+use super::facts::{Facts, GRACE, PREFER_AVAILABILITY};
 use super::finding::{Finding, Level, fine, problem};
 use crate::failure::Result;
 use crate::server::HOW_TO_LOAD;
@@ -30,38 +30,62 @@ pub fn module(facts: &Facts, first_version: Option<i64>) -> Finding {
             format!("version {} in {server}, but {} on another node", dotted(own), dotted(first)),
             "load the same version on every node, replicas first",
         ),
+        Some(_) if facts.info.number("lock_loads_at_start") == Some(0) => problem(
+            Level::Warning,
+            "it came by MODULE LOAD, and the next start would be without it",
+            "send CONFIG REWRITE, or add a loadmodule line to redis.conf",
+        ),
         Some((own, _)) => fine(format!("version {} in {server}", dotted(own))),
     }
 }
 
-pub fn eviction(facts: &Facts) -> Finding {
+/// The cure for a fault that 0.3.0 has only while `setting` asks for it.
+fn cure_for(facts: &Facts, setting: &str) -> Result<String> {
+    Ok(match facts.setting(PREFER_AVAILABILITY)? {
+        "" => "load version 0.3.0 of the module or a later one".into(),
+        _ => format!("CONFIG SET {setting} no"),
+    })
+}
+
+pub fn eviction(facts: &Facts) -> Result<Finding> {
+    const ALLOW: &str = "lock.allow-eviction";
     let policy = facts.info.text("maxmemory_policy");
     let (level, effect) = match () {
-        () if policy == "noeviction" => return fine("maxmemory-policy is noeviction"),
+        () if policy == "noeviction" => return Ok(fine("maxmemory-policy is noeviction")),
+        () if facts.info.number("lock_aside").is_some() && facts.setting(ALLOW)? == "no" => {
+            return Ok(fine(format!("maxmemory-policy {policy} ends no hold")));
+        }
         () if facts.info.text("maxmemory") == "0" => (Level::Warning, "would evict held locks once maxmemory is set"),
         () => (Level::Unsafe, "can evict a held lock"),
     };
-    let cure = "CONFIG SET maxmemory-policy noeviction, or keep locks on a server of their own";
-    Finding {
+    let cure = format!("{}, or CONFIG SET maxmemory-policy noeviction", cure_for(facts, ALLOW)?);
+    Ok(Finding {
         two_owners: level == Level::Unsafe,
         ..problem(level, format!("maxmemory-policy {policy} {effect}"), cure)
-    }
+    })
 }
 
 pub fn persistence(facts: &Facts) -> Result<Finding> {
     let loss = match (facts.loss_in_a_crash()?, facts.number(GRACE)?) {
+        _ if facts.has_journal()? => return Ok(fine("the journal keeps every hold through a restart")),
         (None, _) => return Ok(fine("every grant is on disk before its reply")),
         (_, ms @ 1..) => return Ok(fine(format!("a restart forgets holds, but nothing is granted for {ms} ms then"))),
         (Some(loss), _) => loss,
     };
-    let cure = format!("set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no, or {SET_GRACE}");
+    let cure = format!(
+        "{}; or set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no; or {SET_GRACE}",
+        cure_for(facts, PREFER_AVAILABILITY)?
+    );
     Ok(problem(Level::Warning, loss, cure).risking_two_owners())
 }
 
 pub fn short_grace(facts: &Facts) -> Option<Finding> {
     let ms = facts.number(GRACE).ok().filter(|ms| (1..LEAST_GRACE_MS).contains(ms))?;
-    let effect =
-        if facts.confirms() { "every longer ttl is refused" } else { "a lost hold with a longer ttl outlasts it" };
+    let effect = match () {
+        () if facts.confirms() => "every longer ttl is refused",
+        () if facts.has_journal().ok()? => "every longer ttl waits for the disk",
+        () => "a lost hold with a longer ttl outlasts it",
+    };
     let finding = problem(Level::Warning, format!("lock.failover-grace is only {ms} ms: {effect}"), SET_GRACE);
     Some(Finding { two_owners: !facts.confirms() && facts.loss_in_a_crash().ok()?.is_some(), ..finding })
 }

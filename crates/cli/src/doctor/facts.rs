@@ -10,6 +10,7 @@ use crate::server::{Address, Info, Node};
 
 pub const CONFIRM: &str = "lock.confirm-replicas";
 pub const GRACE: &str = "lock.failover-grace";
+pub const PREFER_AVAILABILITY: &str = "lock.prefer-availability";
 
 const SETTINGS: [&str; 9] = [
     "lock.*",
@@ -84,9 +85,15 @@ impl Facts {
         self.number(CONFIRM).is_ok_and(|replicas| replicas > 0)
     }
 
-    /// `None` if every grant is on disk before its reply.
+    /// A module before 0.3.0 has neither the setting nor a journal.
+    pub fn has_journal(&self) -> Result<bool> {
+        Ok(self.setting(PREFER_AVAILABILITY)? == "no")
+    }
+
+    /// `None` if a crash loses no hold.
     pub fn loss_in_a_crash(&self) -> Result<Option<String>> {
         Ok(Some(match (self.info.text("aof_enabled"), self.setting("appendfsync")?) {
+            _ if self.has_journal()? => return Ok(None),
             ("1", "always") if self.setting("no-appendfsync-on-rewrite")? == "no" => return Ok(None),
             ("1", "always") => "with no-appendfsync-on-rewrite yes, a power cut during a save forgets holds".into(),
             ("1", fsync) => format!("with appendfsync {fsync}, a crash can forget the latest holds"),

@@ -11,7 +11,7 @@ pub const CHECK: &str = "grants";
 
 /// Nothing if it grants. It uses the connection up, since a paused server leaves the probe unanswered.
 pub fn check(mut node: Node, facts: &Facts) -> Vec<Finding> {
-    let causes = [failed_save, eviction, full_memory, too_few_to_write, too_few_to_confirm, grace];
+    let causes = [failed_save, journal, full_memory, too_few_to_write, too_few_to_confirm, grace];
     let mut found: Vec<_> = causes.iter().filter_map(|cause| cause(facts)).collect();
     found.extend(cluster_down(&mut node, facts));
     if found.is_empty() && facts.module_version.is_some() {
@@ -34,11 +34,11 @@ fn failed_save(facts: &Facts) -> Option<Finding> {
     Some(problem(Level::Unsafe, format!("MISCONF, because {what}"), cure))
 }
 
-fn eviction(facts: &Facts) -> Option<Finding> {
-    let evicts = facts.info.number("maxmemory")? > 0 && facts.info.text("maxmemory_policy") != "noeviction";
-    (evicts && facts.setting("lock.allow-eviction").ok()? == "no").then(|| {
-        problem(Level::Unsafe, "LOCKUNSAFE, because a lock could be evicted", "CONFIG SET maxmemory-policy noeviction")
-    })
+/// The server's own words name the cause and the cure.
+fn journal(facts: &Facts) -> Option<Finding> {
+    let error = facts.info.text("lock_journal_error");
+    (!error.is_empty())
+        .then(|| problem(Level::Unsafe, error, "do as the error says; the server tries again each second"))
 }
 
 fn full_memory(facts: &Facts) -> Option<Finding> {
@@ -64,7 +64,7 @@ fn too_few(facts: &Facts, setting: &str, field: &str) -> Option<Finding> {
 
 fn grace(facts: &Facts) -> Option<Finding> {
     let left = duration(facts.info.number("lock_grace_ms_left").filter(|ms| *ms > 0)?);
-    let detail = format!("after a restart or promotion, {left} of lock.failover-grace is left");
+    let detail = format!("after a restart or promotion, {left} of the grace is left");
     Some(problem(Level::Warning, detail, "wait: holds that were lost are running out"))
 }
 

@@ -90,7 +90,7 @@ fn check_node(facts: &Facts, group: &Group, groups: &[Group], listed: bool) -> V
     let can_fail_over = facts.module_version.is_some() && (group.size() > 1 || facts.confirms());
     let results = [
         ("module", Some(Ok(checks::module(facts, first_version)))),
-        ("eviction", Some(Ok(checks::eviction(facts)))),
+        ("eviction", Some(checks::eviction(facts))),
         ("persistence", Some(checks::persistence(facts))),
         ("grace", checks::short_grace(facts).map(Ok)),
         ("replication", Some(failover::replication(facts, group, listed))),

@@ -8,7 +8,7 @@ use super::scrape::{Reading, Scrape};
 /// A field of `INFO lock` without its prefix, the metric's name without ours, and its help. A name that ends in `_total` is
 /// a counter's.
 #[rustfmt::skip]
-const FIELDS: [(&str, &str, &str); 35] = [
+const FIELDS: [(&str, &str, &str); 42] = [
     ("grants", "grants_total", "Grants"),
     ("handovers", "handovers_total", "Grants that went to a waiter"),
     ("refusals", "refusals_total", "Tries and tightenings that met contention"),
@@ -20,15 +20,22 @@ const FIELDS: [(&str, &str, &str); 35] = [
     ("drains", "drains_total", "Draining holds that were released"),
     ("moves", "moves_total", "Holds that went to another node with their slot"),
     ("deadlocks", "deadlocks_total", "Requests that got LOCKDEADLOCK"),
-    ("deletions", "deletions_total", "Holds whose key was deleted, overwritten or renamed; on a replica, moves too"),
-    ("evictions", "evictions_total", "Holds that were evicted"),
+    ("deletions", "deletions_total", "Holds whose key was deleted, flushed, overwritten or renamed; on a replica, moves too"),
+    ("evictions", "evictions_total", "Holds that eviction ended, under lock.allow-eviction"),
     ("heals", "heals_total", "Strings that HEAL gave a TTL"),
     ("holds_ended", "holds_ended_total", "Holds that have ended"),
     ("hold_ms_total", "hold_seconds_total", "How long the holds that have ended lasted"),
     ("wait_ms_total", "wait_seconds_total", "Time waited, over all hand-overs"),
-    ("confirmations", "confirmations_total", "Replies that got their replicas"),
+    ("confirmations", "confirmations_total", "Replies that waited for replicas or the disk, and went out"),
     ("confirm_timeouts", "confirm_timeouts_total", "Replies that did not get their replicas in time"),
     ("noreplicas", "noreplicas_total", "Requests that got NOREPLICAS at once"),
+    ("journal_syncs", "journal_syncs_total", "Syncs of the journal"),
+    ("journal_hurried_syncs", "journal_hurried_syncs_total", "Syncs for which the whole server waited"),
+    ("journal_compactions", "journal_compactions_total", "Compactions of the journal"),
+    ("journal_failures", "journal_failures_total", "Times that the journal could not be read or written"),
+    ("journal_trouble", "journal_trouble", "1 while the journal's state stops all grants"),
+    ("journal_bytes", "journal_bytes", "The size of the journal's files"),
+    ("aside", "aside", "Locks that eviction has put outside the keyspace for now"),
     ("waiters", "waiters", "Queued requests"),
     ("kept_places", "kept_places", "Reservations"),
     ("awaits", "awaits", "LOCK.AWAIT calls"),
@@ -41,7 +48,7 @@ const FIELDS: [(&str, &str, &str); 35] = [
     ("hold_ms_max", "hold_max_seconds", "The longest hold that has ended"),
     ("wait_ms_max", "wait_max_seconds", "The longest wait that ended in a hand-over"),
     ("confirming_replicas", "confirming_replicas", "Replicas whose acknowledgement counts"),
-    ("unconfirmed", "unconfirmed", "Replies that wait for replicas"),
+    ("unconfirmed", "unconfirmed", "Replies that wait for replicas or the disk"),
     ("last_fence", "last_fence", "The fence counter"),
     ("grace_ms_left", "grace_left_seconds", "What remains of the grace"),
 ];
@@ -49,7 +56,7 @@ const FIELDS: [(&str, &str, &str); 35] = [
 /// The same, for fields that end in one of `PERCENTILES`.
 const RECENT: [(&str, &str, &str); 2] = [
     ("wait_ms", "recent_wait_seconds", "Percentiles of the latest hand-overs' waits"),
-    ("confirm_ms", "recent_confirm_seconds", "Percentiles of the latest replies' waits for replicas"),
+    ("confirm_ms", "recent_confirm_seconds", "Percentiles of the latest replies' waits for replicas or the disk"),
 ];
 const PERCENTILES: [&str; 3] = ["50", "90", "99"];
 

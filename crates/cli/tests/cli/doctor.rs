@@ -5,8 +5,8 @@ use testkit::{Cluster, Server, wait_until};
 use crate::support::{SOUND, at, call, problems, promise};
 
 #[test]
-fn a_sound_server_passes_every_check() {
-    let server = Server::with(SOUND);
+fn a_server_with_no_settings_passes_every_check() {
+    let server = Server::start();
     let finished = call(&server.url(), "doctor --strict --legacy *");
     let lines: Vec<Vec<_>> = finished.exits(0).lines().map(|line| line.split_whitespace().collect()).collect();
     let checks: Vec<_> = lines[1..7].iter().map(|words| words[1]).collect();
@@ -19,21 +19,16 @@ fn a_sound_server_passes_every_check() {
 
 #[test]
 fn each_setting_is_found_and_its_cure_works() {
-    let server = Server::with(SOUND);
+    let server = Server::with(&format!("{SOUND}\nlock.prefer-availability yes\nlock.allow-eviction yes"));
     let mut client = server.client();
     for (fault, finding, status, cure) in [
         ("maxmemory-policy volatile-lru", "eviction warning", 0, "maxmemory-policy noeviction"),
-        (
-            "maxmemory-policy allkeys-lru maxmemory 1gb lock.allow-eviction yes",
-            "eviction unsafe",
-            1,
-            "maxmemory-policy noeviction",
-        ),
+        ("maxmemory-policy allkeys-lru maxmemory 1gb", "eviction unsafe", 1, "lock.allow-eviction no"),
         ("min-replicas-to-write 1 min-replicas-max-lag 0", "replication warning", 0, "min-replicas-max-lag 10"),
         ("timeout 300", "timeout warning", 0, "timeout 0"),
         ("appendfsync everysec", "persistence warning", 0, "appendfsync always"),
         ("no-appendfsync-on-rewrite yes", "persistence warning", 0, "no-appendfsync-on-rewrite no"),
-        ("appendonly no", "persistence warning", 0, "appendonly yes"),
+        ("appendonly no", "persistence warning", 0, "lock.prefer-availability no"),
     ] {
         client.ok(format!("CONFIG SET {fault}"));
         assert_eq!(problems(&server.url(), "", status), [at(&server, finding)]);
@@ -45,7 +40,7 @@ fn each_setting_is_found_and_its_cure_works() {
 
 #[test]
 fn a_grace_stands_in_for_the_disk_unless_it_is_too_short() {
-    let server = Server::start();
+    let server = Server::with("lock.prefer-availability yes");
     assert!(promise(&server.url(), "warning").contains("After a crash, a lock can have two owners"));
     assert!(call(&server.url(), "doctor --strict").exits(1).contains("lock.failover-grace"));
     for (grace, status, findings) in [(1, 1, vec![at(&server, "grace warning")]), (1000, 0, vec![])] {
@@ -55,6 +50,15 @@ fn a_grace_stands_in_for_the_disk_unless_it_is_too_short() {
         promise(&server.url(), if status == 0 { "ok" } else { "warning" });
     }
     assert!(promise(&server.url(), "ok").contains("as long as no ttl is above 1.0s"));
+}
+
+#[test]
+fn a_module_that_the_next_start_would_lack_is_a_warning() {
+    let server = Server::builder().without_module().config("enable-module-command yes").start();
+    server.client().ok(format!("MODULE LOAD {}", testkit::module_path().display()));
+    assert_eq!(problems(&server.url(), "", 0), [at(&server, "module warning")]);
+    server.client().ok("CONFIG REWRITE");
+    assert_eq!(problems(&server.url(), "--strict", 0), [""; 0]);
 }
 
 #[test]
@@ -94,7 +98,7 @@ fn a_replica_without_the_module_is_unsafe() {
 
 #[test]
 fn every_node_of_a_cluster_is_checked() {
-    let cluster = Cluster::start(1, true, &format!("{SOUND}\nmin-replicas-to-write 1"));
+    let cluster = Cluster::start(1, true, &format!("{SOUND}\nmin-replicas-to-write 1\nlock.allow-eviction yes"));
     cluster.nodes[1].client().ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb");
     let mut found = problems(&cluster.nodes[0].url(), "", 1);
     found.retain(|finding| !finding.contains("confirmation"));

@@ -4,7 +4,7 @@ use std::fs;
 
 use testkit::{Cluster, Server, wait_until};
 
-use crate::support::{SOUND, first_finding, problems};
+use crate::support::{SOUND, first_finding, problems, without_room_for_a_journal};
 
 #[track_caller]
 fn assert_stopped(server: &Server, level: &str, cause: &str) {
@@ -29,11 +29,9 @@ fn a_failed_save_comes_first() {
 fn each_refusal_is_named_as_the_server_names_it() {
     let server = Server::with(SOUND);
     let mut client = server.client();
-    for (fault, code, cure) in [
-        ("maxmemory 1", "OOM", "maxmemory 0"),
-        ("maxmemory 1gb maxmemory-policy allkeys-lru", "LOCKUNSAFE", "maxmemory-policy noeviction"),
-        ("min-replicas-to-write 1", "NOREPLICAS", "min-replicas-to-write 0"),
-    ] {
+    for (fault, code, cure) in
+        [("maxmemory 1", "OOM", "maxmemory 0"), ("min-replicas-to-write 1", "NOREPLICAS", "min-replicas-to-write 0")]
+    {
         client.ok(format!("CONFIG SET {fault}"));
         assert_eq!(client.call("LOCK.ACQUIRE job 1000").code(), code);
         assert_stopped(&server, "unsafe", code);
@@ -44,6 +42,15 @@ fn each_refusal_is_named_as_the_server_names_it() {
 }
 
 #[test]
+fn a_journal_that_cannot_be_used_is_named_until_it_is_mended() {
+    let server = without_room_for_a_journal();
+    assert_stopped(&server, "unsafe", "redis-lock.journal");
+    fs::remove_file(server.journal()).unwrap();
+    wait_until("the journal works", || server.client().info_number("lock_journal_trouble") == 0);
+    assert_eq!(problems(&server.url(), "--strict", 0), [""; 0]);
+}
+
+#[test]
 fn a_refusal_is_found_without_config_too() {
     let server = Server::with(&format!("{SOUND}\nmin-replicas-to-write 1\nrename-command CONFIG \"\""));
     assert_stopped(&server, "unsafe", "NOREPLICAS");
@@ -51,7 +58,7 @@ fn a_refusal_is_found_without_config_too() {
 
 #[test]
 fn a_grace_and_a_pause_are_warnings() {
-    assert_stopped(&Server::with("lock.failover-grace 600000"), "warning", "of lock.failover-grace is left");
+    assert_stopped(&Server::with("lock.failover-grace 600000"), "warning", "of the grace is left");
     let server = Server::with(SOUND);
     server.client().ok("CLIENT PAUSE 600000 WRITE");
     assert!(first_finding(&server.url(), "--timeout 2s", 0).contains("writes are paused"));

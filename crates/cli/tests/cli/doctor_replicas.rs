@@ -121,9 +121,9 @@ fn sentinel_must_have_its_quorum_and_every_node_must_answer() {
 }
 
 #[test]
-#[ignore = "needs RELEASED_MODULE, which make test-matrix builds"]
-fn the_last_release_is_checked_and_cannot_confirm() {
-    let module = std::env::var("RELEASED_MODULE").expect("RELEASED_MODULE is set");
+#[ignore = "needs a released module, which make test-matrix builds"]
+fn the_first_release_is_checked_and_cannot_confirm() {
+    let module = testkit::released_module("0.1.0");
     let released = || Server::builder().without_module().config(format!("loadmodule {module:?}\n{SOUND}"));
     let old = released().start();
     assert_eq!(problems(&old.url(), "--strict", 0), [""; 0]);

@@ -136,10 +136,20 @@ fn info_says_what_is_in_the_way() {
     for command in ["SAVE", "CONFIG SET lock.failover-grace 600000", "CONFIG REWRITE"] {
         restarted.client().ok(command);
     }
-    restarted.restart();
+    restarted.restart_without_journal();
     says(&restarted, "kept", "grace", "the grace after a restart");
     call(&restarted.url(), "info free").fails(1, "free is not held. In the way: the grace");
     call(&restarted.url(), "info free --json").fails(1, "In the way: the grace");
+}
+
+#[test]
+fn list_tells_of_the_locks_that_eviction_hides() {
+    let server = Server::start();
+    server.call("LOCK.ACQUIRE job 600000 OWNER a").grant();
+    server.client().ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1");
+    let finished = call(&server.url(), "list");
+    assert!(finished.stderr.contains("has 1 held lock that no scan shows"), "{finished:?}");
+    call(&server.url(), "info job").exits(0);
 }
 
 #[test]
@@ -155,9 +165,9 @@ fn the_log_says_who_drained_a_job_and_why() {
 }
 
 #[test]
-#[ignore = "needs RELEASED_MODULE, which make test-matrix builds"]
-fn the_last_release_lacks_only_the_new_fields() {
-    let module = std::env::var("RELEASED_MODULE").expect("RELEASED_MODULE is set");
+#[ignore = "needs a released module, which make test-matrix builds"]
+fn the_first_release_lacks_only_the_new_fields() {
+    let module = testkit::released_module("0.1.0");
     let server = Server::builder().without_module().config(format!("loadmodule {module:?}")).start();
     let mut client = server.client();
     client.call("LOCK.ACQUIRE job 600000 OWNER a").grant();

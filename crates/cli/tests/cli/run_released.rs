@@ -1,13 +1,13 @@
-//! `run` and its steps, on the last release's module.
+//! `run` and its steps, on the first release's module.
 
 use testkit::{Server, wait_until};
 
 use crate::support::{BINARY, await_renewals, await_waiters, call, hold, run_script};
 
 #[test]
-#[ignore = "needs RELEASED_MODULE, which make test-matrix builds"]
+#[ignore = "needs a released module, which make test-matrix builds"]
 fn the_released_module_serves_every_released_option() {
-    let module = std::env::var("RELEASED_MODULE").expect("RELEASED_MODULE is set");
+    let module = testkit::released_module("0.1.0");
     let server = Server::builder().without_module().config(format!("loadmodule {module:?}")).start();
     let (url, mut client) = (server.url(), server.client());
     assert_eq!(client.call("LOCK.ACQUIRE k 1000 WHY").code(), "ERR");

@@ -26,6 +26,8 @@ const BASE_END: u8 = 11;
 pub struct Facts {
     /// A replica's journal may lack its primary's latest promises.
     pub was_replica: bool,
+    /// It has had a replica, or been one, so another node may have led while it was down.
+    pub has_peers: bool,
     /// The longest promise that the server may have made without a sync. A loss of power costs a grace of this length.
     pub longest_unsynced: Micros,
     /// What was left of a grace.
@@ -107,8 +109,10 @@ impl<'a> Record<'a> {
                 put(&[SLOTS_LEFT]);
                 put([first, last].map(u16::to_le_bytes).as_flattened());
             }
-            Self::Facts(Facts { was_replica, longest_unsynced, grace_left, damage_left, latest_shortened }, fence) => {
-                put(&[FACTS, was_replica.into()]);
+            Self::Facts(facts, fence) => {
+                let Facts { was_replica, has_peers, longest_unsynced, grace_left, damage_left, latest_shortened } =
+                    facts;
+                put(&[FACTS, was_replica.into(), has_peers.into()]);
                 let numbers = [fence, longest_unsynced, grace_left, damage_left, latest_shortened];
                 put(numbers.map(u64::to_le_bytes).as_flattened());
             }
@@ -175,9 +179,10 @@ impl<'a> Record<'a> {
             SWAP => Self::Swap(u32::from_le_bytes(take(input)?), u32::from_le_bytes(take(input)?)),
             SLOTS_LEFT => Self::SlotsLeft(u16::from_le_bytes(take(input)?), u16::from_le_bytes(take(input)?)),
             FACTS => {
-                let (was_replica, fence) = (flag(input)?, number(input)?);
+                let (was_replica, has_peers, fence) = (flag(input)?, flag(input)?, number(input)?);
                 let facts = Facts {
                     was_replica,
+                    has_peers,
                     longest_unsynced: number(input)?,
                     grace_left: number(input)?,
                     damage_left: number(input)?,

@@ -103,6 +103,7 @@ impl Safety {
         let plain = if self.rule.is_none() { self.plain_grace_left(steady) } else { 0 };
         Facts {
             was_replica: !self.is_primary(),
+            has_peers: self.has_peers,
             longest_unsynced: self.longest_unsynced(),
             grace_left: plain.max(self.loss_left(steady)).next_multiple_of(SECOND),
             damage_left: self.damage_left(steady).next_multiple_of(SECOND),

@@ -30,7 +30,9 @@ pub struct Safety {
     /// `None` unless replicas confirm.
     pub(super) rule: Option<Rule>,
     pub(super) is_primary: bool,
-    /// When it was promoted, or started with no journal. A `lock.failover-grace` that is set counts from then.
+    /// It has had a replica, or been one, since its journal was begun.
+    pub(super) has_peers: bool,
+    /// When it was promoted, or started with no journal or with peers. A `lock.failover-grace` that is set counts from then.
     pub(super) plain_grace_from: Option<Micros>,
     /// Until then promises may be running that the journal has lost: short ones, or after damage any.
     pub(super) loss_until: Option<Micros>,
@@ -81,6 +83,7 @@ impl Safety {
             failover_grace: from_ms(settings.failover_grace_ms),
             rule: rule_of(settings),
             is_primary: false,
+            has_peers: false,
             plain_grace_from: None,
             loss_until: None,
             damage_until: None,

@@ -40,7 +40,9 @@ impl Safety {
             Found::Damage { horizon: None } => max_ttl,
             _ => 0,
         };
-        self.plain_grace_from = None;
+        // A whole journal says nothing of what a successor has granted meanwhile.
+        self.has_peers |= facts.has_peers || facts.was_replica;
+        self.plain_grace_from.take_if(|_| !self.has_peers);
         self.loss_until = until(grace.max(facts.grace_left));
         self.damage_until = until(damage.max(facts.damage_left));
         self.disk.latest_shortened = facts.latest_shortened;
@@ -52,6 +54,7 @@ impl Safety {
         }
         // A sync that is under way belongs to the old files, and so does what a burst has put on the disk.
         (self.disk.begun, self.disk.burst_length) = (self.disk.synced, 0);
+        self.has_peers |= journal == JournalState::Sound && !self.is_primary;
         self.journal = journal;
     }
 
@@ -69,7 +72,7 @@ impl Safety {
         if mem::take(&mut self.is_primary) && self.rule.is_none() {
             self.quorum.forget(now);
         }
-        self.plain_grace_from = None;
+        (self.plain_grace_from, self.has_peers) = (None, true);
         self.quorum.change_role();
         // Keep the slots that we listed as primary: the new primary replicated from us, so it has their locks.
         if let Some((slots, _)) = self.heartbeat.slots.take() {
@@ -98,6 +101,7 @@ impl Safety {
 
     /// A replica has come online, or gone.
     pub fn link_changed(&mut self, is_online: bool) {
+        self.has_peers = true;
         if self.rule.is_some() {
             *self.heartbeat.arrivals.get_or_insert(0) += usize::from(is_online);
         }

@@ -1,6 +1,6 @@
 //! The bytes of changes, in the replication stream, the AOF, the RDB and `DUMP` alike.
 //!
-//! A batch is the version byte, then changes. Integers are little-endian. docs/design.md lays out the fields.
+//! A batch is the version byte, then changes. Integers are little-endian. docs/formats.md lays out the fields.
 //! Format 2 is format 1 with one more kind of change: a hold with tagged optional fields. A batch without one is written
 //! as format 1, so that older versions can read it. Released formats never change.
 

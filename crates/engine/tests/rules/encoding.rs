@@ -1,4 +1,4 @@
-//! The formats, byte for byte as docs/design.md lays it out, and what the decoder and `RESTORE` refuse.
+//! The formats, byte for byte as docs/formats.md lays it out, and what the decoder and `RESTORE` refuse.
 
 use lock_engine::encoding::{Malformed, append, decode, load_hold};
 use lock_engine::{Lock, Reply, Settings};

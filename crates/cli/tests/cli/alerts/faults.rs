@@ -2,7 +2,7 @@
 
 use testkit::{Cluster, Server};
 
-use crate::support::{CONFIRMING, Exporter, settle};
+use crate::support::{CONFIRMING, Exporter, settle, without_room_for_a_journal};
 
 pub struct Fault {
     pub name: &'static str,
@@ -61,9 +61,7 @@ pub fn all() -> Vec<Fault> {
         case("replica dies", "RedisLockNodeDown", Cluster::start(1, true, "").nodes, |it| it.nodes[1].kill()),
         case("no module", "RedisLockModuleMissing", vec![Server::builder().without_module().start()], |_| ()),
         case("memory is full", "RedisLockRefusing", one(), |it| it.send(&["CONFIG SET maxmemory 1", TAKE])),
-        case("evicting policy", "RedisLockRefusing", one(), |it| {
-            it.send(&["CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru", TAKE]);
-        }),
+        case("journal is unusable", "RedisLockJournalTrouble", vec![without_room_for_a_journal()], |_| ()),
         case("queue is full", "RedisLockRefusing", vec![Server::with("lock.max-waiters 0")], |it| {
             it.send(&[TAKE, "LOCK.ACQUIRE job 1000 WAIT 1000"]);
         }),
@@ -81,7 +79,7 @@ pub fn all() -> Vec<Fault> {
             it.send(&[TAKE, "LOCK.BREAK job ALL", "LOCK.RELEASE job a"]);
         }),
         case("key is deleted", "RedisLockHoldsDeleted", one(), |it| it.send(&[TAKE, "DEL job"])),
-        case("key is evicted", "RedisLockHoldsDeleted", one(), |it| {
+        case("key is evicted", "RedisLockHoldsDeleted", vec![Server::with("lock.allow-eviction yes")], |it| {
             it.send(&[TAKE, "CONFIG SET maxmemory-policy allkeys-lru maxmemory 1", "PING", "CONFIG SET maxmemory 0"]);
         }),
     ]

@@ -74,6 +74,7 @@ impl Runner {
             ["user", name, user] => drop(sim.server().users.insert(names.id(name), user.into())),
             // The replica acknowledges all that has been written, or stays where it was, or is gone.
             ["replica", what @ ("acknowledges" | "lags" | "leaves")] => sim.report(what != "leaves", what != "lags"),
+            ["replica", "connects"] => sim.notice(Notice::Link { is_online: true }),
             ["replica", "is-a-turn-behind"] => sim.report_turns(1, true, true),
             ["config", name, value] => {
                 value.parse().map(|value| sim.configure(|settings| configure(settings, name, value)))?

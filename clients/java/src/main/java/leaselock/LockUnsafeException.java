@@ -1,6 +1,6 @@
 package leaselock;
 
-/** The server may evict locks, or cannot confirm this one. */
+/** The server cannot use its journal, or cannot confirm this lock. */
 public final class LockUnsafeException extends LocksException {
     private static final long serialVersionUID = 1;
 
