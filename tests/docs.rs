@@ -95,7 +95,7 @@ fn the_reference_has_a_true_example_of_every_command() {
     let public: Vec<_> = commands.items().iter().map(|name| name.text().to_uppercase()).collect();
     assert!(public.len() >= 15, "{public:?}");
     for name in public.iter().filter(|name| !name.starts_with("LOCK._")) {
-        assert!(examples.contains(&format!("> {name} ")), "{name} has no example");
+        assert!([" ", "\n"].iter().any(|end| examples.contains(&format!("> {name}{end}"))), "{name} has no example");
     }
 }
 

@@ -43,6 +43,7 @@ const COUNT: Arg = optional(named(c"COUNT", c"count", Number));
 const WAIT: Arg = optional(named(c"WAIT", c"wait-ms", Number));
 const EXACT: Arg = switch(c"EXACT", c"exact");
 const UPTO: Arg = switch(c"UPTO", c"upto");
+const FENCE: Arg = optional(named(c"FENCE", c"fence", Number));
 const NOW: Arg = switch(c"NOW", c"now");
 const REPLYTO: Arg = optional(named(c"REPLYTO", c"replyto", Block(&[arg(c"inbox", Text), arg(c"tag", Text)])));
 const HOLDING: Arg = optional(named(
@@ -127,7 +128,7 @@ pub const COMMANDS: [Command; 20] = [
         handler: handler!(|ctx, argv| run(ctx, argv, parse::renew::<false>)),
         arity: -4,
         summary: c"Makes a hold last at least ttl more milliseconds.",
-        args: &[KEY, OWNER, TTL, KEEPALIVE, EXACT, UPTO, REPLYTO],
+        args: &[KEY, OWNER, TTL, KEEPALIVE, EXACT, UPTO, FENCE, REPLYTO],
         ..USUAL
     },
     Command {
@@ -141,10 +142,10 @@ pub const COMMANDS: [Command; 20] = [
     Command {
         name: c"lock.check",
         handler: handler!(|ctx, argv| run(ctx, argv, parse::check)),
-        arity: 3,
+        arity: -3,
         flags: c"readonly fast",
         summary: c"Returns the milliseconds that a hold is sure to last, or 0.",
-        args: &[KEY, OWNER],
+        args: &[KEY, OWNER, FENCE],
         ..LOOK
     },
     Command {
@@ -176,7 +177,7 @@ pub const COMMANDS: [Command; 20] = [
         keys: KeySpec::WriteCounted,
         summary: c"Renews several holds, all or none.",
         complexity: PER_KEY,
-        args: &[NUMKEYS, KEYS, OWNER, TTL, KEEPALIVE, EXACT, UPTO, REPLYTO],
+        args: &[NUMKEYS, KEYS, OWNER, TTL, KEEPALIVE, EXACT, UPTO, FENCE, REPLYTO],
         ..USUAL
     },
     Command {
@@ -215,6 +216,7 @@ pub const COMMANDS: [Command; 20] = [
         args: &[
             KEY,
             OWNER,
+            FENCE,
             switch(c"RELEASE", c"release"),
             arg(c"command", Text),
             Arg { multiple: true, ..optional(arg(c"arg", Text)) },

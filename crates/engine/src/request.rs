@@ -65,11 +65,13 @@ pub enum Request {
     Check {
         key: Key,
         owner: Bytes,
+        fence: Option<Fence>,
     },
     /// The test that `LOCK.EXEC` makes before it runs a command.
     Guard {
         key: Key,
         owner: Bytes,
+        fence: Option<Fence>,
     },
     /// It waits in line as an acquire does, so it has the same form.
     Convert(Acquire),
@@ -223,6 +225,8 @@ pub struct Renew {
     pub keepalive: bool,
     pub exact: bool,
     pub upto: bool,
+    /// The owner holds only if its hold has this fence.
+    pub fence: Option<Fence>,
     pub reply_to: Option<Box<ReplyTo>>,
 }
 

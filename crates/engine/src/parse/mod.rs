@@ -11,6 +11,7 @@ pub use plain::PlainAcquire;
 
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
+use crate::fences::Fence;
 use crate::request::{Acquire, Keys, Renew, Request, Until};
 use crate::settings::{MAX_ENTRY_BYTES, MAX_SEATS, MAX_TEXT_BYTES, MAX_WAITED_KEY_BYTES};
 use crate::value::Limit;
@@ -94,12 +95,14 @@ fn check_keys(keys: &[Key], remembered: bool) -> Result<(), Error> {
 
 pub fn renew<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
     let (keys, owner, ttl) = (args.keys(MANY)?, args.owner("owner")?, args.time("ttl", 1)?);
-    let mut request = Renew { keys, owner, ttl, keepalive: false, exact: false, upto: false, reply_to: None };
-    while let Some(name) = args.option(&["KEEPALIVE", "EXACT", "UPTO", "REPLYTO"])? {
+    let mut request =
+        Renew { keys, owner, ttl, keepalive: false, exact: false, upto: false, fence: None, reply_to: None };
+    while let Some(name) = args.option(&["KEEPALIVE", "EXACT", "UPTO", "FENCE", "REPLYTO"])? {
         match name {
             "KEEPALIVE" => request.keepalive = true,
             "EXACT" => request.exact = true,
             "UPTO" => request.upto = true,
+            "FENCE" => request.fence = Some(args.fence(name, 1)?),
             _ => request.reply_to = Some(args.reply_to()?),
         }
     }
@@ -119,9 +122,11 @@ pub fn release<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
 }
 
 pub fn check(mut args: Args<'_>) -> Result<Request, Error> {
-    let (key, owner) = (args.key()?, args.owner("owner")?);
-    args.end()?;
-    Ok(Request::Check { key, owner })
+    let (key, owner, mut fence) = (args.key()?, args.owner("owner")?, None);
+    while let Some(name) = args.option(&["FENCE"])? {
+        fence = Some(args.fence(name, 1)?);
+    }
+    Ok(Request::Check { key, owner, fence })
 }
 
 pub fn convert(mut args: Args<'_>) -> Result<Request, Error> {
@@ -215,35 +220,40 @@ pub fn resume(mut args: Args<'_>) -> Result<Request, Error> {
 pub struct Exec {
     key: Key,
     owner: Bytes,
+    fence: Option<Fence>,
+    releases: bool,
     /// Among the arguments.
     pub command_start: usize,
 }
 
 impl Exec {
+    /// Lock commands are refused, since nesting could overflow the stack.
     pub fn parse(mut args: Args<'_>) -> Result<Self, Error> {
-        let all = args.rest();
-        let (key, owner) = (args.key()?, args.owner("owner")?);
-        Ok(Self { key, owner, command_start: Self::command_start(all)? })
-    }
-
-    /// Where the command starts among the arguments. Lock commands are refused, since nesting could overflow the stack.
-    pub fn command_start(args: &[&[u8]]) -> Result<usize, Error> {
-        let start = if args.get(2).is_some_and(|word| word.eq_ignore_ascii_case(b"RELEASE")) { 3 } else { 2 };
-        match args.get(start) {
+        const OPTIONS: [&str; 2] = ["FENCE", "RELEASE"];
+        let count = args.rest().len();
+        let (key, owner, mut fence, mut releases) = (args.key()?, args.owner("owner")?, None, false);
+        let is_option = |word: &&[u8]| OPTIONS.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
+        while args.rest().first().is_some_and(is_option) {
+            match args.option(&OPTIONS)? {
+                Some(name @ "FENCE") => fence = Some(args.fence(name, 1)?),
+                _ => releases = true,
+            }
+        }
+        match args.rest().first() {
             None => Err(syntax(format_args!("LOCK.EXEC needs a command to run"))),
             Some(name) if name.get(..5).is_some_and(|prefix| prefix.eq_ignore_ascii_case(b"LOCK.")) => {
                 Err(syntax(format_args!("LOCK.EXEC cannot run the lock command {}", quoted(name))))
             }
-            Some(_) => Ok(start),
+            Some(_) => Ok(Self { key, owner, fence, releases, command_start: count - args.rest().len() }),
         }
     }
 
     pub fn guard(&self) -> Request {
-        Request::Guard { key: self.key.clone(), owner: self.owner.clone() }
+        Request::Guard { key: self.key.clone(), owner: self.owner.clone(), fence: self.fence }
     }
 
     pub fn release(self) -> Option<Request> {
-        (self.command_start > 2).then(|| Request::Release {
+        self.releases.then(|| Request::Release {
             keys: Keys::from_buf([self.key]),
             owner: self.owner,
             entry: None,

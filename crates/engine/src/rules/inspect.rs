@@ -4,6 +4,7 @@ use super::acquire;
 use super::plan::{Decision, Join, Moment, Plan};
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
+use crate::fences::Fence;
 use crate::reply::{HoldState, HolderInfo, Info, Reply, WaiterInfo};
 use crate::request::{Address, Caller, Until};
 use crate::server::OpenKey;
@@ -22,9 +23,10 @@ fn vouched_ms(moment: &Moment<'_>, key: &Key, hold: &Hold) -> Option<u64> {
     remaining_ms(moment.sure_until(key, hold).saturating_sub(moment.now.wall)).filter(|_| hold.is_held())
 }
 
-pub fn check(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, owner: &Bytes) -> Decision {
+pub fn check(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, owner: &Bytes, fence: Option<Fence>) -> Decision {
     open.content().check(true)?;
-    let left = match open.lock().by_owner(owner).and_then(|hold| vouched_ms(moment, key, hold)) {
+    let own = open.lock().by_owner(owner).filter(|hold| hold.has_fence(fence));
+    let left = match own.and_then(|hold| vouched_ms(moment, key, hold)) {
         Some(left) if moment.state.safety.may_vouch(key, moment.now.steady)? => left,
         _ => 0,
     };
@@ -32,10 +34,18 @@ pub fn check(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, owner: &Bytes)
 }
 
 /// The test that `LOCK.EXEC` makes before it runs a command.
-pub fn guard(moment: &Moment<'_>, caller: Caller, key: &Key, open: &impl OpenKey, owner: &Bytes) -> Decision {
+pub fn guard(
+    moment: &Moment<'_>,
+    caller: Caller,
+    key: &Key,
+    open: &impl OpenKey,
+    owner: &Bytes,
+    fence: Option<Fence>,
+) -> Decision {
     open.content().check(false)?;
     let is_live = |hold: &&Hold| sure_for(moment, hold) > 0 && !moment.state.unconfirmed.is_revoked(key, hold.serial());
-    let hold = open.lock().by_owner(owner).filter(is_live).ok_or(Error::NotHeld)?;
+    let hold =
+        open.lock().by_owner(owner).filter(|hold| hold.has_fence(fence)).filter(is_live).ok_or(Error::NotHeld)?;
     moment.state.safety.may_use(std::slice::from_ref(key), moment.now.steady)?;
     // Confirming the write confirms the hold too. Where the reply cannot wait, the hold must be confirmed already.
     let is_unconfirmed = || moment.state.safety.is_unproven() || vouched_ms(moment, key, hold).is_none();

@@ -9,10 +9,10 @@ use crate::time::{Micros, to_ms};
 use crate::value::{Binding, Change, ClientId, Hold, Lease};
 
 pub fn decide(moment: &Moment<'_>, caller: Caller, request: &Renew, views: &[View]) -> Decision {
-    let Renew { ttl, keepalive, exact, upto, .. } = *request;
+    let Renew { ttl, keepalive, exact, upto, fence, .. } = *request;
     views.iter().try_for_each(|view| view.content.check(true))?;
     moment.check_ttl(ttl)?;
-    let (wall, holds) = (moment.now.wall, || views.iter().filter_map(View::held));
+    let (wall, holds) = (moment.now.wall, || views.iter().filter_map(View::held).filter(|hold| hold.has_fence(fence)));
     if holds().filter(|hold| upto || !hold.is_draining()).count() < views.len() {
         return Ok(Plan::reply(Reply::Number(0)));
     } else if keepalive && holds().any(|hold| hold.terms().cap.is_none()) {

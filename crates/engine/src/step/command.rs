@@ -294,8 +294,8 @@ impl<S: Server> Step<'_, S> {
         }
         let moment = &Moment::new(self.state, self.now);
         let decision = match request {
-            Request::Check { owner, .. } => inspect::check(moment, key, &open, owner),
-            Request::Guard { owner, .. } => inspect::guard(moment, caller, key, &open, owner),
+            Request::Check { owner, fence, .. } => inspect::check(moment, key, &open, owner, *fence),
+            Request::Guard { owner, fence, .. } => inspect::guard(moment, caller, key, &open, owner, *fence),
             Request::Await { wait, until, .. } => inspect::watch(moment, caller, key, &open, *wait, *until),
             Request::Info { count, .. } => inspect::info(moment, key, &open, *count),
             _ => unreachable!("{request:?} is a write"),

@@ -178,6 +178,11 @@ impl Hold {
         Lease { deadline: self.end_if_gone(gone), binding: Binding::Orphaned, ..self.lease() }
     }
 
+    /// Whether it is the hold that a command's `FENCE` names. Without that option, any hold is.
+    pub fn has_fence(&self, fence: Option<Fence>) -> bool {
+        fence.is_none_or(|fence| fence == self.fence)
+    }
+
     pub(crate) fn is_draining(&self) -> bool {
         self.terms().drain.is_some()
     }

@@ -192,7 +192,7 @@ impl Trial {
                 shortened.for_each(|(_, promise)| promise.until = promise.until.min(sent.wall + ttl * 1000));
             }
             // The last millisecond is rounded up.
-            (Command::Check { key, owner }, Ok(Reply::Number(ms @ 2..))) => extend(key, owner, *ms),
+            (Command::Check { key, owner, .. }, Ok(Reply::Number(ms @ 2..))) => extend(key, owner, *ms),
             (Command::Convert { key, owner, limit, .. }, Ok(Reply::Number(fence))) => {
                 self.fences.push(*fence);
                 let promise = promises.get_mut(&(key, owner.clone()));
@@ -201,7 +201,7 @@ impl Trial {
             (Command::Release { keys, owner, .. }, Ok(_)) => {
                 promises.retain(|(key, holder), _| !(keys.contains(key) && holder == owner));
             }
-            (Command::Exec { key, owner, release: true }, Ok(_)) => drop(promises.remove(&(key, owner.clone()))),
+            (Command::Exec { key, owner, release: true, .. }, Ok(_)) => drop(promises.remove(&(key, owner.clone()))),
             (Command::Break { key, fence, drain: false }, Ok(_)) => {
                 promises.retain(|(held, _), promise| held != key || fence.is_some_and(|fence| fence != promise.fence));
             }

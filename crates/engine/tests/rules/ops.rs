@@ -35,14 +35,52 @@ pub struct Ask {
 #[derive(Clone, Debug)]
 pub enum Command<F = u64> {
     Acquire(Ask),
-    Renew { keys: Vec<&'static str>, owner: String, ttl: u64, keepalive: bool, exact: bool, upto: bool },
-    Release { keys: Vec<&'static str>, owner: String, entry: Option<&'static str>, now: bool },
-    Check { key: &'static str, owner: String },
-    Exec { key: &'static str, owner: String, release: bool },
-    Convert { key: &'static str, owner: String, limit: u32, wait: u64 },
-    Await { key: &'static str, wait: u64, fence: Option<F>, after: bool },
-    Info { key: &'static str },
-    Break { key: &'static str, fence: Option<F>, drain: bool },
+    Renew {
+        keys: Vec<&'static str>,
+        owner: String,
+        ttl: u64,
+        keepalive: bool,
+        exact: bool,
+        upto: bool,
+        fence: Option<F>,
+    },
+    Release {
+        keys: Vec<&'static str>,
+        owner: String,
+        entry: Option<&'static str>,
+        now: bool,
+    },
+    Check {
+        key: &'static str,
+        owner: String,
+        fence: Option<F>,
+    },
+    Exec {
+        key: &'static str,
+        owner: String,
+        release: bool,
+        fence: Option<F>,
+    },
+    Convert {
+        key: &'static str,
+        owner: String,
+        limit: u32,
+        wait: u64,
+    },
+    Await {
+        key: &'static str,
+        wait: u64,
+        fence: Option<F>,
+        after: bool,
+    },
+    Info {
+        key: &'static str,
+    },
+    Break {
+        key: &'static str,
+        fence: Option<F>,
+        drain: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -68,12 +106,12 @@ impl Command<Index> {
         let pick = |index: Index| seen.iter().rev().nth(index.index(6)).copied().unwrap_or(1);
         match self {
             Self::Acquire(ask) => Command::Acquire(ask),
-            Self::Renew { keys, owner, ttl, keepalive, exact, upto } => {
-                Command::Renew { keys, owner, ttl, keepalive, exact, upto }
+            Self::Renew { keys, owner, ttl, keepalive, exact, upto, fence } => {
+                Command::Renew { keys, owner, ttl, keepalive, exact, upto, fence: fence.map(pick) }
             }
             Self::Release { keys, owner, entry, now } => Command::Release { keys, owner, entry, now },
-            Self::Check { key, owner } => Command::Check { key, owner },
-            Self::Exec { key, owner, release } => Command::Exec { key, owner, release },
+            Self::Check { key, owner, fence } => Command::Check { key, owner, fence: fence.map(pick) },
+            Self::Exec { key, owner, release, fence } => Command::Exec { key, owner, release, fence: fence.map(pick) },
             Self::Convert { key, owner, limit, wait } => Command::Convert { key, owner, limit, wait },
             Self::Await { key, wait, fence, after } => Command::Await { key, wait, fence: fence.map(pick), after },
             Self::Info { key } => Command::Info { key },
@@ -103,15 +141,17 @@ impl Command {
                     + &flag("NX", ask.nx),
             ]
             .concat(),
-            Self::Renew { keys, owner, ttl, keepalive, exact, upto } => {
+            Self::Renew { keys, owner, ttl, keepalive, exact, upto, fence } => {
                 let flags = flag("KEEPALIVE", *keepalive) + &flag("EXACT", *exact) + &flag("UPTO", *upto);
-                format!("{} {owner} {ttl}{flags}", on("RENEW", keys))
+                format!("{} {owner} {ttl}{flags}{}", on("RENEW", keys), option("FENCE", fence))
             }
             Self::Release { keys, owner, entry, now } => {
                 format!("{} {owner}{}{}", on("RELEASE", keys), option("ENTRY", entry), flag("NOW", *now))
             }
-            Self::Check { key, owner } => format!("LOCK.CHECK {key} {owner}"),
-            Self::Exec { key, owner, release } => format!("LOCK.EXEC {key} {owner}{} PING", flag("RELEASE", *release)),
+            Self::Check { key, owner, fence } => format!("LOCK.CHECK {key} {owner}{}", option("FENCE", fence)),
+            Self::Exec { key, owner, release, fence } => {
+                format!("LOCK.EXEC {key} {owner}{}{} PING", flag("RELEASE", *release), option("FENCE", fence))
+            }
             Self::Convert { key, owner, limit: new, wait } => {
                 format!("LOCK.CONVERT {key} {owner} {} WAIT {wait}", limit(*new))
             }
@@ -178,14 +218,18 @@ prop_compose! {
 
 fn command() -> impl Strategy<Value = Command<Index>> {
     let (fence, coin) = (|| maybe(0.7, any::<Index>()), any::<bool>);
+    let guard = || maybe(0.3, any::<Index>());
     prop_oneof![
         16 => ask().prop_map(Command::Acquire),
-        4 => (keys(), owner(), time(), sometimes(), sometimes(), sometimes())
-            .prop_map(|(keys, owner, ttl, keepalive, exact, upto)| Command::Renew { keys, owner, ttl, keepalive, exact, upto }),
+        4 => (keys(), owner(), time(), sometimes(), sometimes(), sometimes(), guard())
+            .prop_map(|(keys, owner, ttl, keepalive, exact, upto, fence)| {
+                Command::Renew { keys, owner, ttl, keepalive, exact, upto, fence }
+            }),
         6 => (keys(), owner(), maybe(0.4, entry()), sometimes())
             .prop_map(|(keys, owner, entry, now)| Command::Release { keys, owner, entry, now }),
-        2 => (key(), owner()).prop_map(|(key, owner)| Command::Check { key, owner }),
-        1 => (key(), owner(), coin()).prop_map(|(key, owner, release)| Command::Exec { key, owner, release }),
+        2 => (key(), owner(), guard()).prop_map(|(key, owner, fence)| Command::Check { key, owner, fence }),
+        1 => (key(), owner(), coin(), guard())
+            .prop_map(|(key, owner, release, fence)| Command::Exec { key, owner, release, fence }),
         5 => (key(), owner(), limit(), maybe(0.6, time()))
             .prop_map(|(key, owner, limit, wait)| Command::Convert { key, owner, limit, wait: wait.unwrap_or(0) }),
         4 => (key(), maybe(0.9, time()), fence(), coin())
@@ -193,6 +237,8 @@ fn command() -> impl Strategy<Value = Command<Index>> {
         3 => key().prop_map(|key| Command::Info { key }),
         2 => (key(), fence(), coin()).prop_map(|(key, fence, drain)| Command::Break { key, fence, drain }),
     ]
+    // Unboxed, the tree of so many choices overflows a test thread's stack.
+    .boxed()
 }
 
 fn crowd() -> impl Strategy<Value = Vec<Op>> {

@@ -12,14 +12,21 @@ impl Model {
             Command::Acquire(ask) => {
                 self.acquire(client, &Ask { wait: ask.wait * u64::from(may_block), ..ask.clone() })
             }
-            Command::Renew { keys, owner, ttl, keepalive, exact, upto } => {
+            Command::Renew { keys, owner, fence, .. } if self.has_other_fence(keys, owner, *fence) => {
+                Ok(Reply::Number(0))
+            }
+            Command::Check { key, owner, fence } if self.has_other_fence(&[key], owner, *fence) => Ok(Reply::Number(0)),
+            Command::Exec { key, owner, fence, .. } if self.has_other_fence(&[key], owner, *fence) => {
+                Err(Error::NotHeld)
+            }
+            Command::Renew { keys, owner, ttl, keepalive, exact, upto, .. } => {
                 self.renew(keys, owner, *ttl, keepalive.then_some(client), *exact, *upto)
             }
             Command::Release { keys, owner, entry, now } => self.release(keys, owner, *entry, *now),
-            Command::Check { key, owner } => {
+            Command::Check { key, owner, .. } => {
                 Ok(Reply::Number(self.hold(key, owner).map_or(0, |hold| hold.sure_until(self.now) - self.now)))
             }
-            Command::Exec { key, owner, release } => {
+            Command::Exec { key, owner, release, .. } => {
                 self.no_string(key)?;
                 self.hold(key, owner).ok_or(Error::NotHeld)?;
                 if *release { self.release(&[key], owner, None, false) } else { Ok(Reply::Number(1)) }
@@ -46,6 +53,11 @@ impl Model {
 
     fn hold(&self, key: &str, owner: &str) -> Option<&Hold> {
         self.holds.iter().find(|hold| hold.key == key && hold.held && hold.owner == owner)
+    }
+
+    fn has_other_fence(&self, keys: &[&str], owner: &str, fence: Option<u64>) -> bool {
+        let mut holds = keys.iter().filter_map(|key| self.hold(key, owner));
+        fence.is_some_and(|fence| holds.any(|hold| hold.fence != fence))
     }
 
     fn held(&mut self, keys: &[&str], owner: &str) -> Vec<&mut Hold> {
