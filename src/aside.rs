@@ -1,8 +1,8 @@
 //! Locks that live beside the keyspace: because Redis has evicted their key, or because their key holds other data.
 //!
 //! A lock that went straight back after its eviction would be picked again, and Redis would count the same bytes as freed
-//! for ever. Here commands, the journal and saves find it, and `eviction.rs` returns it later. Where a lock lives is each
-//! node's own affair: a batch applies to it in either place.
+//! for ever. Here commands, the journal and saves find it, and `eviction.rs` returns it later. A batch applies to a lock in either
+//! place, and returns it to its key if that is free.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -17,15 +17,16 @@ use crate::expiry;
 
 pub struct Entry {
     pub lock: Box<Lock>,
-    /// Its key was seen to hold other data. No save has such a lock, so a replica must be sent it.
+    /// Its key was seen to hold other data. No save has such a lock.
     pub is_displaced: bool,
-    pub is_owed_to_replicas: bool,
 }
 
 /// By slot first, so that a slot which is about to move finds its own.
 type Table = BTreeMap<(u16, Key), Entry>;
 
 static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
+/// What the latest flush of all databases removed, for a moment.
+static FLUSHED: Mutex<Table> = Mutex::new(BTreeMap::new());
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 fn with_table<R>(work: impl FnOnce(&mut Table) -> R) -> R {
@@ -44,18 +45,16 @@ pub fn count() -> usize {
     COUNT.load(Relaxed)
 }
 
-impl Entry {
-    pub fn new(lock: Box<Lock>, is_displaced: bool) -> Self {
-        Self { lock, is_displaced, is_owed_to_replicas: false }
-    }
-}
-
 /// An empty lock is dropped.
 pub fn put(key: &Key, entry: Entry) {
     if !entry.lock.is_empty() {
         expiry::note_end(&entry.lock);
         with_table(|table| table.insert(place(key), entry));
     }
+}
+
+pub fn has(key: &Key) -> bool {
+    with_table(|table| table.contains_key(&place(key)))
 }
 
 pub fn take(key: &Key) -> Option<Entry> {
@@ -80,14 +79,32 @@ pub fn keys_in_slots(first: u16, last: u16) -> Vec<Key> {
 }
 
 /// `visit` must not touch this table.
-pub fn for_each(mut visit: impl FnMut(&Key, &mut Entry)) {
-    with_table(|table| table.iter_mut().for_each(|((_, key), entry)| visit(key, entry)));
+pub fn for_each(mut visit: impl FnMut(&Key, &Entry)) {
+    with_table(|table| table.iter().for_each(|((_, key), entry)| visit(key, entry)));
 }
 
 /// For each database, `fate` gives where its keys now are, if anywhere.
 pub fn relocate(fate: impl Fn(u32) -> Option<u32>) {
     let moved = |((slot, key), entry): ((u16, Key), Entry)| Some(((slot, Key { db: fate(key.db)?, ..key }), entry));
     with_table(|table| *table = mem::take(table).into_iter().filter_map(moved).collect());
+}
+
+fn swap_flushed(table: Table) -> Table {
+    mem::replace(&mut FLUSHED.lock().unwrap_or_else(PoisonError::into_inner), table)
+}
+
+/// Every database has been flushed. That is also how `DEBUG RELOAD` begins, whose file lacks the displaced locks.
+pub fn flush() {
+    swap_flushed(with_table(mem::take));
+}
+
+/// The flush was only the start of a primary's loading its own data again.
+pub fn take_back_flushed() {
+    with_table(|table| table.extend(swap_flushed(Table::new()).into_iter().filter(|(_, entry)| entry.is_displaced)));
+}
+
+pub fn forget_flushed() {
+    swap_flushed(Table::new());
 }
 
 /// A lock that a command has open. Dropping this puts it back, so that a panic cannot lose it.

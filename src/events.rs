@@ -45,7 +45,9 @@ impl Listener for Events {
             ServerEvent::Loading => {
                 removals::settle_all();
                 // A full sync need not flush, and must replace these too.
-                if !Flags::of_server().is_primary() {
+                if Flags::of_server().is_primary() {
+                    aside::take_back_flushed();
+                } else {
                     aside::relocate(|_| None);
                 }
                 recovery::loading();
@@ -59,18 +61,22 @@ impl Listener for Events {
                 recovery::loading_ended(ctx, false);
             }
             ServerEvent::LoadingFailed => recovery::loading_ended(ctx, true),
-            ServerEvent::Following => recovery::following(ctx),
+            ServerEvent::Following => {
+                eviction::put_all_back(ctx);
+                recovery::following(ctx);
+            }
+            ServerEvent::Forked => eviction::follower_may_differ(),
             ServerEvent::Link(is_online) => {
                 if is_online {
-                    eviction::replica_came();
+                    eviction::follower_may_differ();
                 }
                 state::notice(Notice::Link { is_online });
             }
-            ServerEvent::Saving => eviction::before_save(ctx),
+            ServerEvent::Saving => eviction::put_all_back(ctx),
             ServerEvent::Flushing { db, is_lazy } => report_flush(ctx, db, is_lazy),
             ServerEvent::Flushed(only) => {
                 record(&Record::Flush(only));
-                aside::relocate(|db| only.is_some_and(|only| only != db).then_some(db));
+                only.map_or_else(aside::flush, |only| aside::relocate(|db| (only != db).then_some(db)));
                 state::notice(Notice::Flushed(only));
             }
             ServerEvent::Swapped(a, b) => {

@@ -240,7 +240,8 @@ impl OpenKey for Open<'_> {
         if self.running != Running::Restore {
             self.record(batch);
         }
-        let (name, new) = (self.name.as_str().bytes(), self.new_lock.take().map(|lock| Entry::new(lock, false)));
+        let (name, new) =
+            (self.name.as_str().bytes(), self.new_lock.take().map(|lock| Entry { lock, is_displaced: false }));
         match self.aside.take().map(|aside| aside.keep()).or(new) {
             Some(entry) if self.key.kind() == KeyKind::Empty => expiry::store(&mut self.key, name, entry.lock),
             Some(entry) => aside::put(&Key::new(self.db, name), Entry { is_displaced: true, ..entry }),

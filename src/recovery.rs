@@ -23,9 +23,11 @@ enum Phase {
     /// The server has not loaded its data yet.
     Starting,
     AwaitingPrimary,
-    /// The journal is to be read. `was_replica` says that another node may have led since it was written.
+    /// The journal is to be read. `was_replica` says that another node may have led since it was written, and
+    /// `was_running` that the keyspace has locks of this run, and not only those of a file.
     Reading {
         was_replica: bool,
+        was_running: bool,
     },
     /// The keyspace has the right locks.
     Running,
@@ -92,7 +94,7 @@ pub fn following(ctx: &Context) {
 pub fn promoted() {
     let mut recovery = get();
     if recovery.phase == Phase::AwaitingPrimary {
-        (recovery.phase, recovery.next_try) = (Phase::Reading { was_replica: true }, 0);
+        (recovery.phase, recovery.next_try) = (Phase::Reading { was_replica: true, was_running: false }, 0);
         come_back_at_once();
     }
 }
@@ -131,15 +133,17 @@ fn start(ctx: &Context) {
     } else if !Flags::of_server().is_primary() || cluster::own_node(ctx).is_some_and(|node| node.is_replica) {
         get().phase = Phase::AwaitingPrimary;
     } else {
-        read(ctx, false);
+        read(ctx, false, false);
     }
     state::follow_up();
 }
 
-fn read(ctx: &Context, was_replica: bool) {
-    *get() =
-        Recovery { phase: Phase::Reading { was_replica }, next_try: host::monotonic_micros() + RETRY, recording: None };
-    let was_anothers = journal::get().busy_at.is_some();
+fn read(ctx: &Context, was_replica: bool, was_running: bool) {
+    *get() = Recovery {
+        phase: Phase::Reading { was_replica, was_running },
+        next_try: host::monotonic_micros() + RETRY,
+        recording: None,
+    };
     let Some((directory, mut recovered)) = journal::get().read() else { return };
     let facts = Facts { was_replica: was_replica || recovered.fold.facts.was_replica, ..recovered.fold.facts };
     match recovered.found {
@@ -153,7 +157,7 @@ fn read(ctx: &Context, was_replica: bool) {
     state::notice(Notice::Recovered(recovered.found, facts));
     let facts = state::with_engine(|engine, now| engine.facts(now.steady)).unwrap_or(facts);
     journal::get().go_on(directory, &mut recovered, facts);
-    restore::restore(ctx, &mut recovered.fold, cluster::own_node(ctx).as_ref(), was_anothers);
+    restore::restore(ctx, &mut recovered.fold, cluster::own_node(ctx).as_ref(), was_running);
     get().phase = Phase::Running;
 }
 
@@ -207,11 +211,13 @@ pub fn tick(ctx: &Context) {
         _ if Flags::of_server().is_loading() => {}
         Phase::Starting => start(ctx),
         // Restoring replicates, which crashes a server whose writes are paused.
-        Phase::Reading { was_replica } if is_due && !host::writes_are_paused() => read(ctx, was_replica),
+        Phase::Reading { was_replica, was_running } if is_due && !host::writes_are_paused() => {
+            read(ctx, was_replica, was_running)
+        }
         Phase::Running if is_due && matches!(journal::get().state(), JournalState::Failed(_)) => {
             // Another server's journal is never written over. A primary takes its locks in, beside its own.
             if journal::get().busy_at.is_some() && Flags::of_server().is_primary() {
-                get().phase = Phase::Reading { was_replica: true };
+                get().phase = Phase::Reading { was_replica: true, was_running: true };
             } else {
                 start_over(false);
             }

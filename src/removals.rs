@@ -63,7 +63,7 @@ pub fn set_aside(key: &Key, lock: Lock) {
     if journal.is_incomplete {
         journal.append_lock(key.db, &key.name, &lock);
     }
-    aside::put(key, Entry::new(Box::new(lock), false));
+    aside::put(key, Entry { lock: Box::new(lock), is_displaced: false });
 }
 
 pub fn has_ended(lock: &Lock, wall: Micros) -> bool {

@@ -2,7 +2,7 @@
 
 use lock_engine::journal::{Fold, Record};
 use lock_engine::parse::quoted;
-use lock_engine::{Key, Lock, encoding, slot_of};
+use lock_engine::{Key, Lock, Micros, encoding, slot_of};
 
 use crate::cluster::OwnNode;
 use crate::host::{self, Context, Mapping};
@@ -10,19 +10,23 @@ use crate::keyspace::{Keyspace, Running};
 use crate::walk::Walk;
 use crate::{aside, journal, removals, state};
 
-/// `keeps_loaded` is for a journal that has been another server's, and so knows nothing of this one's locks.
+/// `keeps_loaded` is for a journal that has been another server's, and so knows nothing of the locks that this one
+/// has had as a replica.
 pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, keeps_loaded: bool) {
-    let (fence, latest_shortened, wall) = (fold.fence, fold.facts.latest_shortened, host::wall_micros());
+    // A node that has been a replica may not have seen every shortening, so a later deadline proves nothing there.
+    let latest_shortened = if fold.facts.has_peers { Micros::MAX } else { fold.facts.latest_shortened };
+    let (fence, wall) = (fold.fence, host::wall_micros());
     let (mut stale, mut adopted) = (Vec::new(), 0);
     let mut compare = |db: u32, name: &[u8], loaded: &Lock| {
         let journalled = fold.take(db, name).and_then(Result::ok).unwrap_or_default();
-        if keeps_loaded || loaded.is_later_than(&journalled, fence, latest_shortened) {
+        let is_own = keeps_loaded && loaded.highest_fence() >= journalled.highest_fence();
+        if is_own || loaded.is_later_than(&journalled, fence, latest_shortened) {
             // With no fence: should only some of these reach the disk, the others must still look later next time.
             let batch = &encoding::whole(loaded);
             journal::get().append(&Record::Batch { db, name, batch, fence: 0, is_whole: true });
             adopted += 1;
         } else if encoding::whole(loaded) != encoding::whole(&journalled) {
-            stale.push((Key::new(db, name), encoding::replacement(&journalled, "restored from the journal")));
+            stale.push((Key::new(db, name), encoding::replacement(&journalled)));
         }
     };
     Walk::new(None).go_on(ctx, usize::MAX, &mut compare);

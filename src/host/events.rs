@@ -20,6 +20,8 @@ pub enum ServerEvent {
     Following,
     /// A save or a rewrite of the AOF begins, in this process or in a forked child.
     Saving,
+    /// In the parent: a child has been forked, as for a save.
+    Forked,
     /// Redis is about to drop the keys of these slots, first and last, without a word to their type.
     SlotsLeaving(Vec<(u16, u16)>),
     /// `CONFIG SET` has changed a setting, of ours or not.
@@ -61,7 +63,8 @@ pub trait Listener {
 const MESSAGE_TYPE: u8 = 1;
 const SLOT_TRIM_EVENT: u64 = raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION_TRIM;
 
-const SERVER_EVENTS: [u64; 11] = [
+const SERVER_EVENTS: [u64; 12] = [
+    raw::REDISMODULE_EVENT_FORK_CHILD,
     raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE,
     raw::REDISMODULE_EVENT_PERSISTENCE,
     raw::REDISMODULE_EVENT_CONFIG,
@@ -142,6 +145,7 @@ unsafe fn decode(event: u64, subevent: u64, data: *mut c_void) -> Option<ServerE
                 let ranges = slots.ranges.as_slice(slots.num_ranges.try_into().ok()?);
                 ServerEvent::SlotsLeaving(ranges.iter().map(|range| (range.start, range.end)).collect())
             }
+            (raw::REDISMODULE_EVENT_FORK_CHILD, raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN) => ServerEvent::Forked,
             (raw::REDISMODULE_EVENT_CONFIG, _) => ServerEvent::Configured,
             (raw::REDISMODULE_EVENT_SHUTDOWN, _) => ServerEvent::ShuttingDown,
             (raw::REDISMODULE_EVENT_REPLICA_CHANGE, _) => {

@@ -94,6 +94,52 @@ fn a_replica_keeps_evicted_locks_from_the_stream_or_a_full_sync_and_when_it_is_p
     }
 }
 
+/// Whatever follows the primary must end up with these, though ordinary commands miss a lock that is aside.
+fn write_beside_evicted_locks(server: &Server) {
+    server.client().pipeline(["SET set v", "RPUSH pushed data", "SET other v", "DEL spared other"].map(Into::into));
+    assert_eq!(server.call("LOCK.RELEASE pushed a"), 1);
+    assert_eq!(server.call("RPUSH pushed more"), 2);
+}
+
+fn assert_written_beside(server: &Server) {
+    assert_eq!(["set", "spared"].map(|key| server.holders(key).join(" ")), ["a", "a"]);
+    assert_eq!(server.call("GET set"), "v");
+    assert_eq!(server.call("LRANGE pushed 0 -1").items(), ["data", "more"]);
+}
+
+#[test]
+fn ordinary_commands_on_an_evicted_locks_key_do_the_same_on_a_replica() {
+    let primary = Server::start();
+    let streamed = primary.replica("hz 500");
+    ["set", "pushed", "spared"].iter().for_each(|key| _ = primary.hold(key, "a"));
+    evict_all_for_good(&primary);
+    // The replica's periodic work has had every chance to return them.
+    streamed.client().let_pass(50);
+    write_beside_evicted_locks(&primary);
+    primary.ok("DEBUG PAUSE-CRON 0");
+    for replica in [streamed, primary.replica("")] {
+        wait_until("it has the displaced lock", || replica.holders("set") == ["a"]);
+        replica.wait_for_sync(&primary);
+        assert_written_beside(&replica);
+        assert_eq!(replica.endings(), NOBODY);
+    }
+}
+
+#[test]
+fn a_lock_that_is_deleted_after_its_return_is_gone_from_the_aof_too() {
+    let returns: [fn(&Server); 2] = [|server| server.ok("DEBUG PAUSE-CRON 0"), |server| server.ok("SAVE")];
+    for give_back in returns {
+        let mut server = Server::with("appendonly yes");
+        server.hold("k", "a");
+        evict_all_for_good(&server);
+        give_back(&server);
+        wait_until("it is deleted", || server.call("DEL k") == 1);
+        server.hold("k", "b");
+        server.restart_without_journal();
+        assert_eq!(server.holders("k"), ["b"]);
+    }
+}
+
 #[test]
 fn evicted_locks_are_in_the_journal_in_a_save_and_in_the_aof() {
     let save_in_child: fn(&Server) = |server| {

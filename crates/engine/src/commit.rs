@@ -43,7 +43,7 @@ pub fn commit(
     }));
     if let Err(cause) = applied {
         // Nobody knows how far the changes got, so the replicas are sent the whole lock.
-        let batch = encoding::replacement(open.lock_mut(), "internal error");
+        let batch = encoding::replacement(open.lock_mut());
         open.store(&batch);
         panic::resume_unwind(cause);
     }
@@ -105,7 +105,8 @@ pub fn replay(state: &mut State, mut open: impl OpenKey, key: &Key, batch: &[u8]
     for change in changes {
         fences.raise(change.fence());
         lock.apply(change, |ending| {
-            if news {
+            // What a replacement clears away at time 0 has not ended: it is put again, or its end was told of before.
+            if news && ending.time > 0 {
                 history.ended(key, &ending, settings.log_length);
             }
         });

@@ -95,6 +95,8 @@ fn a_users_data_under_a_held_key_is_kept_and_so_is_the_hold() {
         assert_held(&server);
         assert_eq!((server.call("GET k").text(), server.stat("aside")), ("data".into(), 1));
     }
+    server.ok("DEBUG RELOAD");
+    assert_held(&server);
     let replica = server.replica("");
     wait_until("the replica has the hold", || replica.stat("aside") == 1);
     assert_eq!((replica.holders("k"), replica.call("GET k").text()), (vec!["a".into()], "data".into()));
@@ -256,6 +258,23 @@ fn a_replica_records_what_its_primary_sends_and_starts_as_a_primary_with_a_grace
         replica.ok("LOCK.RESUME");
         locks.assert_works_on(&replica);
     }
+}
+
+#[test]
+fn a_promoted_replicas_old_rdb_does_not_undo_a_shortening() {
+    let primary = Server::start();
+    let mut replica = primary.replica("");
+    primary.call("LOCK.ACQUIRE k 900000 OWNER a LIMIT 2").grant();
+    replica.wait_for_sync(&primary);
+    replica.ok("SAVE");
+    assert_eq!(primary.call("LOCK.RENEW k a 600000 EXACT"), 1);
+    primary.call("LOCK.ACQUIRE k 600000 OWNER b LIMIT 2").grant();
+    replica.wait_for_sync(&primary);
+    replica.ok("REPLICAOF NO ONE");
+    replica.ok("CONFIG REWRITE");
+    replica.restart();
+    assert_eq!(replica.holders("k"), ["a", "b"]);
+    assert_in(replica.call("LOCK.CHECK k a").int(), 1..=600_000);
 }
 
 #[test]

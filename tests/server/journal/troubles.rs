@@ -1,7 +1,7 @@
 //! A disk or a folder that is not as it should be: no crash, no second owner, an error with a cure, and the cure works.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use testkit::{Reply, Server, wait_until};
@@ -22,11 +22,11 @@ fn assert_refused(server: &Server, cause: &str, cure: &str) {
     server.ok("SET data 1");
 }
 
-fn truncate(file: &PathBuf, length: u64) {
+fn truncate(file: &Path, length: u64) {
     File::options().write(true).open(file).unwrap().set_len(length).unwrap();
 }
 
-fn is_named(file: &PathBuf, kind: &str) -> bool {
+fn is_named(file: &Path, kind: &str) -> bool {
     file.to_str().unwrap().ends_with(kind)
 }
 
@@ -116,6 +116,10 @@ fn a_dir_in_which_no_file_can_be_made_is_named_and_either_cure_works() {
 #[test]
 fn a_second_server_in_one_dir_is_refused_and_harms_nothing_until_the_first_has_gone() {
     let mut first = Server::start();
+    // The second server loads this stale hold.
+    first.hold("k", "released");
+    first.ok("SAVE");
+    assert_eq!(first.call("LOCK.RELEASE k released"), 1);
     first.hold("k", "a");
     let in_firsts_dir = format!("dir {}", first.dir().display());
     let second = Server::with(&in_firsts_dir);

@@ -8,7 +8,7 @@ use super::scrape::{Reading, Scrape};
 /// A field of `INFO lock` without its prefix, the metric's name without ours, and its help. A name that ends in `_total` is
 /// a counter's.
 #[rustfmt::skip]
-const FIELDS: [(&str, &str, &str); 42] = [
+const FIELDS: [(&str, &str, &str); 43] = [
     ("grants", "grants_total", "Grants"),
     ("handovers", "handovers_total", "Grants that went to a waiter"),
     ("refusals", "refusals_total", "Tries and tightenings that met contention"),
@@ -36,6 +36,7 @@ const FIELDS: [(&str, &str, &str); 42] = [
     ("journal_trouble", "journal_trouble", "1 while the journal's state stops all grants"),
     ("journal_bytes", "journal_bytes", "The size of the journal's files"),
     ("aside", "aside", "Locks that eviction has put outside the keyspace for now"),
+    ("loads_at_start", "loads_at_start", "0 if the next start would be without the module"),
     ("waiters", "waiters", "Queued requests"),
     ("kept_places", "kept_places", "Reservations"),
     ("awaits", "awaits", "LOCK.AWAIT calls"),

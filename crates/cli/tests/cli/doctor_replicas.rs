@@ -47,7 +47,7 @@ fn only_a_confirming_majority_with_a_grace_passes() {
     assert_fails_on(&url, on_all("grace warning"));
 
     set_on_all(&nodes, "lock.failover-grace 0");
-    assert_fails_on(&url, on_all("confirmation warning").chain(on_all("persistence warning")));
+    assert_fails_on(&url, on_all("confirmation warning"));
     assert!(promise(&url, "warning").contains("two owners"));
 
     set_on_all(&nodes, "lock.confirm-replicas 0 lock.failover-grace 1000 min-replicas-to-write 1");

@@ -222,6 +222,5 @@ fn the_servers_refusal_is_passed_on() {
     client.ok("SET text value");
     call(&server.url(), "run text -- true").fails(65, "WRONGTYPE");
     call(&server.url(), "run job --ttl 8d -- true").fails(65, "ttl");
-    client.ok("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru");
-    call(&server.url(), "run job --wait forever -- true").fails(65, "LOCKUNSAFE");
+    call(&crate::support::without_room_for_a_journal().url(), "run job --wait forever -- true").fails(65, "LOCKUNSAFE");
 }

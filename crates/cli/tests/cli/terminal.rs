@@ -152,6 +152,6 @@ fn watch_redraws_what_fits_and_outlasts_an_outage() {
     assert!(frame.contains("key10") && frame.matches('\n').count() == 9, "{frame}");
     server.kill();
     screen.expect("cannot reach");
-    server.restart();
+    server.restart_without_journal();
     screen.expect(" 0 locks");
 }

@@ -93,10 +93,10 @@ pub fn whole(lock: &Lock) -> Vec<u8> {
     batch
 }
 
-/// One batch that turns any lock into this one. The log gives `reason` for each hold that was there before.
-pub fn replacement(lock: &Lock, reason: &str) -> Vec<u8> {
+/// One batch that turns any lock into this one.
+pub fn replacement(lock: &Lock) -> Vec<u8> {
     let mut batch = Vec::new();
-    append(&mut batch, &Change::Break { fence: None, time: 0, order: Order::because(reason.as_bytes().into()) });
+    append(&mut batch, &Change::Break { fence: None, time: 0, order: Order::default() });
     lock.holds().fold(&mut Writer(&mut batch), Writer::hold);
     batch
 }
