@@ -45,9 +45,7 @@ impl Listener for Events {
             ServerEvent::Loading => {
                 removals::settle_all();
                 // A full sync need not flush, and must replace these too.
-                if Flags::of_server().is_primary() {
-                    aside::take_back_flushed();
-                } else {
+                if !Flags::of_server().is_primary() {
                     aside::relocate(|_| None);
                 }
                 recovery::loading();
@@ -56,6 +54,7 @@ impl Listener for Events {
             ServerEvent::LoadingEnded => {
                 state::notice(Notice::Loading);
                 if Flags::of_server().is_primary() {
+                    aside::take_back_flushed();
                     state::notice(Notice::Promoted);
                 }
                 recovery::loading_ended(ctx, false);

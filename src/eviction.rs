@@ -177,8 +177,10 @@ impl Alarm for Hooks {
 /// One slice of the round through the locks that are aside. It changes the context's database.
 pub fn tick(ctx: &Context) {
     removals::settle_all();
-    aside::forget_flushed();
     let (flags, steady, wall) = (Flags::of_server(), host::monotonic_micros(), host::wall_micros());
+    if !flags.is_loading() {
+        aside::forget_flushed();
+    }
     let mut eviction = get();
     eviction.has_timer = false;
     // A snapshot may be waiting for the child that is running now.

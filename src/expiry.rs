@@ -30,6 +30,7 @@ fn expiry_ms(lock: &Lock) -> Option<u64> {
 }
 
 /// For a lock that is not in the keyspace, or not yet.
+#[inline(always)]
 pub fn note_end(lock: &Lock) {
     expiry_ms(lock);
 }

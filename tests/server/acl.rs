@@ -96,8 +96,8 @@ fn commands_are_in_the_standard_categories() {
     assert_eq!(members(&server, "read"), "await check info");
     assert_eq!(members(&server, "write"), "_c _gate acquire convert exec macquire mrelease mrenew release renew");
     assert_eq!(members(&server, "blocking"), "acquire await inbox macquire");
-    assert_eq!(members(&server, "admin"), "break log top");
-    assert_eq!(members(&server, "dangerous"), "break log top");
+    assert_eq!(members(&server, "admin"), "break log resume top");
+    assert_eq!(members(&server, "dangerous"), "break log resume top");
 }
 
 #[test]

@@ -54,7 +54,8 @@ fn a_plain_unblock_in_the_instant_of_a_grant_does_not_hide_the_grant() {
     let server = Server::start();
     for (key, before, after) in [("k", "MULTI", "EXEC"), ("j", "PING", "PING")] {
         server.hold(key, "a");
-        let mut waiter = server.wait(key, "b");
+        // A long grant still waits for the disk at that instant, and is then taken back.
+        let mut waiter = server.blocked(format!("LOCK.ACQUIRE {key} 30000 OWNER b WAIT 600000"));
         let (release, unblock) = (format!("LOCK.RELEASE {key} a"), format!("CLIENT UNBLOCK {}", waiter.id()));
         server.client().pipeline([before.into(), release, unblock, after.into()]);
         assert_eq!(waiter.read().grant().owner, "b");

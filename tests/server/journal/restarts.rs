@@ -153,8 +153,9 @@ fn module_load_restores_the_locks_before_the_next_command() {
     server.hold("k", "a");
     server.edit_config(|config| config.replace("loadmodule", "# loadmodule"));
     server.restart();
-    let lines = [format!("MODULE LOAD {}", module_path().display()), "LOCK.ACQUIRE k 1000".into()];
-    assert_eq!(server.client().pipeline(lines)[1], Reply::Nil);
+    // Valkey looks up all of a pipeline's commands at once, and a script's only as they run.
+    let try_it = "EVAL return(redis.call('LOCK.ACQUIRE','k',1000)) 0".into();
+    assert_eq!(server.client().pipeline([format!("MODULE LOAD {}", module_path().display()), try_it])[1], Reply::Nil);
     assert_held(&server);
 }
 

@@ -146,12 +146,14 @@ impl Writer<'_> {
 
     #[inline(always)]
     fn byte(&mut self, byte: u8) -> &mut Self {
-        self.raw(&[byte])
+        self.0.push(byte);
+        self
     }
 
     #[inline(always)]
     fn count(&mut self, count: usize) -> &mut Self {
-        self.raw(&(count as u16).to_le_bytes())
+        let [low, high] = (count as u16).to_le_bytes();
+        self.byte(low).byte(high)
     }
 
     fn number(&mut self, number: u64) -> &mut Self {
