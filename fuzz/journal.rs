@@ -11,8 +11,8 @@ mod disk;
 use std::collections::BTreeMap;
 
 use disk::{Disk, Image};
-use lock_engine::encoding;
 use lock_engine::journal::{BASE, Beginning, Found, HEAD, Record, Recovered, log_name};
+use lock_engine::{Lock, encoding};
 use twox_hash::XxHash3_64;
 
 const MAGIC_SIZE: usize = 16;
@@ -24,7 +24,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     check(head, &base, &log, 2, None);
     let Some(records) = base.get_mut(MAGIC_SIZE..) else { return };
     mend(records, 0);
-    if let Some((Record::BaseStart { boot, through, first_log, .. }, _)) = Record::decode(0, records) {
+    if let Some((Record::BaseStart { boot, through, first_log, .. }, _)) = Record::decode(0, records)
+        // No server counts this far. A journal that goes on from the largest number is reported as damaged.
+        && through.max(first_log) < 1 << 47
+    {
         mend(&mut log, through);
         check(head, &base, &log, first_log, Some(boot));
         check(head, &base, &log, first_log, None);
@@ -46,9 +49,11 @@ fn mend(mut records: &mut [u8], first: u64) {
     }
 }
 
-fn locks(recovered: &Recovered<Disk>) -> BTreeMap<(u32, Vec<u8>), Vec<u8>> {
-    let readable = recovered.fold.locks().filter_map(|(db, name, lock)| Some(((db, name.to_vec()), lock.ok()?)));
-    readable.filter(|(_, lock)| !lock.is_empty()).map(|(key, lock)| (key, encoding::whole(&lock).to_vec())).collect()
+/// `None` for a lock that the server would report as damaged, now or once it has been compacted.
+fn locks(recovered: &Recovered<Disk>) -> BTreeMap<(u32, Vec<u8>), Option<Vec<u8>>> {
+    let left = recovered.fold.locks().filter(|(.., lock)| !lock.as_ref().is_ok_and(Lock::is_empty));
+    let whole = |lock: Lock| Some(encoding::whole(&lock)).filter(|batch| encoding::decode(batch).is_ok());
+    left.map(|(db, name, lock)| ((db, name.to_vec()), lock.ok().and_then(whole))).collect()
 }
 
 fn check(head: &[u8], base: &[u8], log: &[u8], number: u64, boot: Option<u64>) {
@@ -61,7 +66,9 @@ fn check(head: &[u8], base: &[u8], log: &[u8], number: u64, boot: Option<u64>) {
     let Ok(mut first) = Recovered::read(&disk, boot) else { return };
     let (before, facts) = (locks(&first), first.fold.facts);
     let beginning = Beginning { boot: Some(1), facts, fence: 0, horizon_ms: 0, log_size: 64 };
-    first.go_on(&disk, beginning).unwrap();
+    if let Err(error) = first.go_on(&disk, beginning) {
+        return assert!(first.fold.locks().any(|(.., lock)| lock.is_err()), "{error}");
+    }
     let second = Recovered::read(&disk, Some(1)).unwrap();
     assert_eq!((second.found, locks(&second)), (Found::Everything, before));
 }

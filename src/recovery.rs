@@ -157,7 +157,9 @@ fn read(ctx: &Context, was_replica: bool, was_running: bool) {
     state::notice(Notice::Recovered(recovered.found, facts));
     let facts = state::with_engine(|engine, now| engine.facts(now.steady)).unwrap_or(facts);
     journal::get().go_on(directory, &mut recovered, facts);
-    restore::restore(ctx, &mut recovered.fold, cluster::own_node(ctx).as_ref(), was_running);
+    if !restore::restore(ctx, &mut recovered.fold, cluster::own_node(ctx).as_ref(), was_running) {
+        state::notice(Notice::Recovered(Found::Damage { horizon: None }, facts));
+    }
     get().phase = Phase::Running;
 }
 

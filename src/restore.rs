@@ -11,14 +11,15 @@ use crate::walk::Walk;
 use crate::{aside, journal, removals, state};
 
 /// `keeps_loaded` is for a journal that has been another server's, and so knows nothing of the locks that this one
-/// has had as a replica.
-pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, keeps_loaded: bool) {
+/// has had as a replica. Gives false if a lock in the journal could not be decoded, and so is lost.
+pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, keeps_loaded: bool) -> bool {
     // A node that has been a replica may not have seen every shortening, so a later deadline proves nothing there.
     let latest_shortened = if fold.facts.has_peers { Micros::MAX } else { fold.facts.latest_shortened };
     let (fence, wall) = (fold.fence, host::wall_micros());
-    let (mut stale, mut adopted) = (Vec::new(), 0);
+    let (mut stale, mut adopted, mut is_whole) = (Vec::new(), 0, true);
     let mut compare = |db: u32, name: &[u8], loaded: &Lock| {
-        let journalled = fold.take(db, name).and_then(Result::ok).unwrap_or_default();
+        let journalled =
+            fold.take(db, name).transpose().inspect_err(|_| is_whole = false).ok().flatten().unwrap_or_default();
         let is_own = keeps_loaded && loaded.highest_fence() >= journalled.highest_fence();
         if is_own || loaded.is_later_than(&journalled, fence, latest_shortened) {
             // With no fence: should only some of these reach the disk, the others must still look later next time.
@@ -52,7 +53,10 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
                         continue;
                     }
                     Ok(_) => host::log(&format!("the lock {} is dropped: there is no database {db}", quoted(name))),
-                    Err(error) => host::log(&format!("the lock {} in the journal is dropped: {error}", quoted(name))),
+                    Err(error) => {
+                        host::log(&format!("the lock {} in the journal cannot be read: {error}", quoted(name)));
+                        is_whole = false;
+                    }
                 }
                 journal::get().append(&Record::Gone { db, name });
             }
@@ -70,4 +74,5 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
             "{restored} locks are set as the journal has them, and {adopted} loaded ones are added to it"
         ));
     }
+    is_whole
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use lock_engine::journal::Record;
 use tempfile::TempDir;
 use testkit::{Reply, Server, wait_until};
 
@@ -49,6 +50,30 @@ fn a_file_that_is_cut_short_while_the_server_is_down_stops_locks_until_an_operat
         server.restart();
         assert_eq!((server.holders("new"), server.stat("journal_trouble")), (vec!["a".into()], 0));
     }
+}
+
+#[test]
+fn a_lock_that_passes_its_checksum_but_cannot_be_decoded_counts_as_damage() {
+    let mut server = Server::start();
+    server.hold("k", "a");
+    server.kill();
+    let path = server.journal().join("1.log");
+    let (mut log, mut offset, mut number) = (fs::read(&path).unwrap(), 0, 1);
+    let size = loop {
+        match Record::decode(number, &log[offset..]).expect("the grant is in the log") {
+            (Record::Batch { .. }, size) => break size,
+            (_, size) => (offset, number) = (offset + size, number + 1),
+        }
+    };
+    let garbled = |batch| Record::Batch { db: 0, name: b"k", batch, fence: 1, is_whole: true };
+    let batch = vec![99; size - garbled(&[]).size()];
+    garbled(&batch).encode(number, &mut log[offset..offset + size]);
+    fs::write(path, log).unwrap();
+    for _ in 0..2 {
+        server.restart();
+        assert_refused(&server, "the journal was damaged", "LOCK.RESUME");
+    }
+    assert_has(&server.log(), "the lock 'k' in the journal cannot be read");
 }
 
 #[test]
