@@ -11,14 +11,13 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lock_engine::{Key, Lock, Micros, Notice, OpenKey, Server, encoding, slot_of};
+use lock_engine::{Key, Lock, Micros, Notice, OpenKey, SECOND, Server, encoding, slot_of};
 
 use crate::aside::{self, Entry};
 use crate::host::{self, Alarm, Context, Filter, Flags, KeyKind, Name, Str, Timer, Watcher};
 use crate::keyspace::{CHANGES_COMMAND, Keyspace, PROBE_COMMAND};
 use crate::{expiry, removals, state};
 
-const SECOND: Micros = 1_000_000;
 const ALL_SLOTS: (u16, u16) = (0, u16::MAX);
 
 /// How many locks are looked at in a slice.
@@ -229,7 +228,6 @@ fn look_at(ctx: &Context, key: &Key, must_tell: bool, wall: Micros) {
     let has_news = (is_ours && put_back(ctx, key)) | drop_if_ended(key, wall);
     // A follower that was told of a lock in another node's slot would put it in its key.
     if (has_news || must_tell) && (is_ours || !aside::has(key)) {
-        let mut keyspace = Keyspace::new(ctx, None);
         let batch = encoding::replacement(keyspace.open(key.db, &key.name, false).lock());
         ctx.replicate(CHANGES_COMMAND, Name::copy(&key.name).as_str(), &batch);
     }

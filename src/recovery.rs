@@ -9,14 +9,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lock_engine::journal::{Facts, Found};
 use lock_engine::safety::JournalState;
-use lock_engine::{Micros, Notice};
+use lock_engine::{Micros, Notice, SECOND};
 
 use crate::host::{self, Alarm, Context, Flags, Timer};
 use crate::walk::{self, Walk};
 use crate::{aside, cluster, journal, removals, restore, settings, state};
 
 /// How long after a failure the next try comes.
-const RETRY: Micros = 1_000_000;
+const RETRY: Micros = SECOND;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {

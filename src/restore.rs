@@ -18,8 +18,9 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
     let (fence, wall) = (fold.fence, host::wall_micros());
     let (mut stale, mut adopted, mut is_whole) = (Vec::new(), 0, true);
     let mut compare = |db: u32, name: &[u8], loaded: &Lock| {
-        let journalled =
-            fold.take(db, name).transpose().inspect_err(|_| is_whole = false).ok().flatten().unwrap_or_default();
+        let journalled = fold.take(db, name).unwrap_or(Ok(Lock::EMPTY));
+        is_whole &= journalled.is_ok();
+        let journalled = journalled.unwrap_or_default();
         let is_own = keeps_loaded && loaded.highest_fence() >= journalled.highest_fence();
         if is_own || loaded.is_later_than(&journalled, fence, latest_shortened) {
             // With no fence: should only some of these reach the disk, the others must still look later next time.

@@ -159,7 +159,7 @@ impl State {
         journal.note_facts(self.engine.facts(now.steady), self.engine.last_fence());
         journal.commit();
         if let Some(ticket) = self.engine.poll_sync() {
-            journal.begin_sync(ticket, false);
+            journal.begin_sync(ticket);
         }
         drop(journal);
         if !self.engine.is_idle() {

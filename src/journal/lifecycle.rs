@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use lock_engine::journal::{Beginning, Facts, Folder, Full, HEAD, Record, Recovered};
 use lock_engine::safety::{JournalState, Ticket};
-use lock_engine::{Fence, Micros, Notice};
+use lock_engine::{Fence, Micros, Notice, SECOND};
 
 use super::directory::{self, Directory};
 use super::recorder::{Done, Recorder, SMALLEST_LOG};
 use super::workers::{Lane, Workers};
 use crate::{expiry, host, notices};
-
-const SECOND: Micros = 1_000_000;
 
 /// How long another server must have left the journal alone before this one takes it. A restart is quicker.
 const ABANDONED_AFTER: Micros = 5 * SECOND;
@@ -168,9 +166,9 @@ impl Journal {
         }
     }
 
-    pub fn begin_sync(&mut self, ticket: Ticket, with_head: bool) {
+    pub fn begin_sync(&mut self, ticket: Ticket) {
         if let (true, Some(recorder)) = (self.is_sound, &self.recorder) {
-            self.workers.run(Lane::Sync, recorder.sync(ticket, with_head));
+            self.workers.run(Lane::Sync, recorder.sync(ticket, false));
         }
     }
 

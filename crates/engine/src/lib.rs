@@ -42,7 +42,7 @@ pub use request::{Caller, Request};
 pub use server::{Content, Event, OpenKey, Probe, Server};
 pub use settings::Settings;
 pub use slot::{Slots, slot_of};
-pub use time::{Micros, Now};
+pub use time::{Micros, Now, SECOND};
 pub use top::Contention;
 pub use value::{Cause, Change, ClientId, Limit, Lock, Order, encoding};
 

@@ -48,6 +48,11 @@ impl State {
         if self.safety.waits_for_replicas() { self.outbox.confirmed() } else { Ticket::MAX }
     }
 
+    /// Every promise up to this ticket has all that it needs, from the replicas and from the disk.
+    fn safe(&self) -> Ticket {
+        self.confirmed().min(self.safety.durable())
+    }
+
     /// What is to become of the oldest promise now, if anything. A slow disk is waited for, however long it takes.
     fn fate_of_oldest(&self, steady: Micros) -> Option<Fate> {
         let (ticket, promise) = self.outbox.oldest()?;
@@ -78,7 +83,7 @@ impl State {
             self.outbox.send(address, answer);
             budget.spend(budget::WAKE + holds.len() * budget::ENTRY);
         }
-        self.unconfirmed.catch_up(self.confirmed().min(self.safety.durable()), budget.allows(budget::ENTRY));
+        self.unconfirmed.catch_up(self.safe(), budget.allows(budget::ENTRY));
         self.plan_confirming(steady);
     }
 
@@ -101,9 +106,8 @@ impl State {
 
     pub fn plan_confirming(&mut self, steady: Micros) {
         let next_beat = || self.safety.next_beat(self.needs_beats(), steady);
-        let safe = self.confirmed().min(self.safety.durable());
-        let has_work =
-            self.fate_of_oldest(steady).is_some() || self.unconfirmed.first_failed().is_some_and(|it| it <= safe);
+        let has_work = self.fate_of_oldest(steady).is_some()
+            || self.unconfirmed.first_failed().is_some_and(|it| it <= self.safe());
         let time = if has_work || self.awaits_replicas() { Some(steady) } else { next_beat() };
         if let Some(time) = time.map(|time| time.max(steady + WHILE_WAITING))
             && self.confirm_at.is_none_or(|planned| time < planned)

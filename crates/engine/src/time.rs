@@ -2,6 +2,8 @@
 
 pub type Micros = u64;
 
+pub const SECOND: Micros = from_ms(1000);
+
 /// One instant on both of the server's clocks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {

@@ -132,6 +132,8 @@ impl ServerBuilder {
     }
 }
 
+const JOURNAL: &str = "redis-lock.journal";
+
 /// Killed when dropped. A crash in its log then fails the test.
 pub struct Server {
     builder: ServerBuilder,
@@ -165,6 +167,12 @@ impl Server {
     #[track_caller]
     pub fn with(config: &str) -> Self {
         Self::builder().config(config).start()
+    }
+
+    /// It has a file where its journal's folder should be, and so refuses every lock.
+    #[track_caller]
+    pub fn without_room_for_a_journal() -> Self {
+        Self::builder().file(JOURNAL, "").start()
     }
 
     /// Starts a replica of this server, and waits until the stream flows to it.
@@ -220,7 +228,7 @@ impl Server {
     }
 
     pub fn journal(&self) -> PathBuf {
-        self.dir().join("redis-lock.journal")
+        self.dir().join(JOURNAL)
     }
 
     /// Rewrites redis.conf, for the next start.

@@ -158,7 +158,7 @@ fn a_double_grant_that_comes_by_an_inbox() {
 
 #[test]
 fn a_reply_that_the_workload_cannot_cause() {
-    let (world, server) = (world(), Server::builder().file("redis-lock.journal", "").start());
+    let (world, server) = (world(), Server::without_room_for_a_journal());
     assert!(client(&world, &server).acquire(Request::mutex("job", "o", 100)).is_none());
     assert_eq!(broken(&world), [Check::Reply]);
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use testkit::{Cluster, Server, wait_until};
 
-use crate::support::{SOUND, first_finding, problems, without_room_for_a_journal};
+use crate::support::{SOUND, first_finding, problems};
 
 #[track_caller]
 fn assert_stopped(server: &Server, level: &str, cause: &str) {
@@ -43,7 +43,7 @@ fn each_refusal_is_named_as_the_server_names_it() {
 
 #[test]
 fn a_journal_that_cannot_be_used_is_named_until_it_is_mended() {
-    let server = without_room_for_a_journal();
+    let server = Server::without_room_for_a_journal();
     assert_stopped(&server, "unsafe", "redis-lock.journal");
     fs::remove_file(server.journal()).unwrap();
     wait_until("the journal works", || server.client().info_number("lock_journal_trouble") == 0);

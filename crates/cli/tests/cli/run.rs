@@ -222,5 +222,5 @@ fn the_servers_refusal_is_passed_on() {
     client.ok("SET text value");
     call(&server.url(), "run text -- true").fails(65, "WRONGTYPE");
     call(&server.url(), "run job --ttl 8d -- true").fails(65, "ttl");
-    call(&crate::support::without_room_for_a_journal().url(), "run job --wait forever -- true").fails(65, "LOCKUNSAFE");
+    call(&Server::without_room_for_a_journal().url(), "run job --wait forever -- true").fails(65, "LOCKUNSAFE");
 }

@@ -15,14 +15,13 @@
 use super::state::{JournalState, Safety};
 use crate::error::Error;
 use crate::journal::Facts;
-use crate::time::{Micros, from_ms};
+use crate::time::{Micros, SECOND};
 
 /// Promises and cuts are numbered together, in the order of their writes.
 pub type Ticket = u64;
 
 /// A burst ends when no reply that cannot wait has needed a sync for this long.
-pub(super) const BURST_GAP: Micros = from_ms(1000);
-const SECOND: Micros = from_ms(1000);
+pub(super) const BURST_GAP: Micros = SECOND;
 
 impl Safety {
     /// Whether the journal has every change so far.

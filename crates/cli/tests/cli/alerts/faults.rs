@@ -2,7 +2,7 @@
 
 use testkit::{Cluster, Server};
 
-use crate::support::{CONFIRMING, Exporter, settle, without_room_for_a_journal};
+use crate::support::{CONFIRMING, Exporter, settle};
 
 pub struct Fault {
     pub name: &'static str,
@@ -61,7 +61,7 @@ pub fn all() -> Vec<Fault> {
         case("replica dies", "RedisLockNodeDown", Cluster::start(1, true, "").nodes, |it| it.nodes[1].kill()),
         case("no module", "RedisLockModuleMissing", vec![Server::builder().without_module().start()], |_| ()),
         case("memory is full", "RedisLockRefusing", one(), |it| it.send(&["CONFIG SET maxmemory 1", TAKE])),
-        case("journal is unusable", "RedisLockJournalTrouble", vec![without_room_for_a_journal()], |_| ()),
+        case("journal is unusable", "RedisLockJournalTrouble", vec![Server::without_room_for_a_journal()], |_| ()),
         case("queue is full", "RedisLockRefusing", vec![Server::with("lock.max-waiters 0")], |it| {
             it.send(&[TAKE, "LOCK.ACQUIRE job 1000 WAIT 1000"]);
         }),

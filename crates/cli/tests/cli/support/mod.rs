@@ -88,8 +88,3 @@ pub fn await_renewals(client: &mut Client, key: &str, ms: i64) {
         client.call(format!("PEXPIRETIME {key}")).int() >= goal
     });
 }
-
-/// A server that has a file where its journal's folder should be.
-pub fn without_room_for_a_journal() -> testkit::Server {
-    testkit::Server::builder().file("redis-lock.journal", "").start()
-}
