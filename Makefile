@@ -11,7 +11,7 @@ SEED ?= 1
 LIVES ?= 200
 PREFIX ?= /usr/local
 
-.PHONY: help build run run-ha test test-matrix test-valgrind test-clients test-examples test-alerts test-packages test-arm64 lint bench chaos model soak fixtures fuzz mutants install dist
+.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-examples test-alerts test-packages test-arm64 lint bench chaos model soak fixtures fuzz mutants install dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -32,6 +32,12 @@ run-ha: build ## Run a primary, two replicas and three Sentinels on loopback, sa
 test: build ## Run the Rust tests; REDIS_SERVER=path picks the server
 	@scripts/need redis-server
 	RUST_TEST_THREADS=$(THREADS) cargo test --locked --workspace
+
+# Each test starts servers of its own, and then mostly waits.
+test-failovers: build ## Try every row of docs/guarantees.md with the real grace, on Redis and Valkey (needs micromamba)
+	old=$$(scripts/released 0.2.0) && for name in redis-server-8.8 valkey-server-9.1; do \
+		server=$$(scripts/server $$name) && MODULE_0_2_0=$$old REDIS_SERVER=$$server \
+		cargo test --locked --workspace --test failovers -- --ignored --test-threads 64 $(ARGS) || exit; done
 
 test-matrix: build ## Run the server tests on old, new and threaded servers, and beside each release (needs micromamba)
 	@scripts/need redis-server systemd-analyze
@@ -72,9 +78,9 @@ chaos: build ## Check the promises under faults; SEED=n, and ARGS=--short for a 
 	@scripts/need redis-server
 	cargo bench --locked --package chaos --bench chaos --profile dev -- --seed $(SEED) $(ARGS)
 
-model: ## Model-check the rule for confirmed grants; ARGS=--help lists the scopes
+model: ## Search for two owners under the rules for failovers; ARGS=--help lists the options
 	cargo bench --locked --package model --features check --profile dev \
-		--config profile.dev.package.model.opt-level=2 --config profile.dev.package.lock-engine.opt-level=1 -- $(ARGS)
+		--config profile.dev.package.model.opt-level=2 --config profile.dev.package.lock-engine.opt-level=2 -- $(ARGS)
 
 soak: build ## Send random commands to a primary with a replica and an AOF; SEED=n, and LIVES=n of about 2 s each
 	@scripts/need redis-server

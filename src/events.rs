@@ -12,7 +12,8 @@ use crate::expiry::{self, LockKey};
 use crate::host::{self, Configured, Context, Flags, InfoValue, Listener, ServerEvent, Str, Waker};
 use crate::keyspace::PROBE_COMMAND;
 use crate::walk::{self, Walk};
-use crate::{aside, config_file, eviction, journal, notices, recovery, removals, replication, settings, state};
+use crate::{aside, cluster, config_file, eviction, journal, long_holds, notices, recovery, removals, replication};
+use crate::{sentinels, settings, state};
 
 /// The database that the running `MOVE` was sent in.
 static MOVED_FROM: AtomicU32 = AtomicU32::new(0);
@@ -36,6 +37,7 @@ impl Listener for Events {
         match event {
             ServerEvent::Promoted => {
                 state::notice(Notice::Promoted);
+                long_holds::forget();
                 recovery::promoted();
             }
             ServerEvent::Demoted => {
@@ -46,6 +48,7 @@ impl Listener for Events {
                 removals::settle_all();
                 // A full sync need not flush, and must replace these too.
                 if !Flags::of_server().is_primary() {
+                    long_holds::note_keyspace(ctx);
                     aside::relocate(|_| None);
                 }
                 recovery::loading();
@@ -61,18 +64,23 @@ impl Listener for Events {
             }
             ServerEvent::LoadingFailed => recovery::loading_ended(ctx, true),
             ServerEvent::Following => {
+                state::notice(Notice::PrimaryLink { is_up: true });
                 eviction::put_all_back(ctx);
+                long_holds::look_for_them(ctx);
                 recovery::following(ctx);
             }
+            ServerEvent::PrimaryLost => state::notice(Notice::PrimaryLink { is_up: false }),
             ServerEvent::Forked => eviction::follower_may_differ(),
             ServerEvent::Link(is_online) => {
                 if is_online {
                     eviction::follower_may_differ();
                 }
-                state::notice(Notice::Link { is_online });
+                replication::link_changed(is_online);
             }
             ServerEvent::Saving => eviction::put_all_back(ctx),
-            ServerEvent::Flushing { db, is_lazy } => report_flush(ctx, db, is_lazy),
+            ServerEvent::Flushing { db, is_lazy } if Flags::of_server().is_primary() => report_flush(ctx, db, is_lazy),
+            // A replica's flush may be the start of a full sync, which ends no hold.
+            ServerEvent::Flushing { .. } => long_holds::note_keyspace(ctx),
             ServerEvent::Flushed(only) => {
                 record(&Record::Flush(only));
                 only.map_or_else(aside::flush, |only| aside::relocate(|db| (only != db).then_some(db)));
@@ -101,6 +109,8 @@ impl Listener for Events {
             ServerEvent::Cron => {
                 state::notice(Notice::Tick);
                 replication::tick(ctx);
+                sentinels::tick(ctx);
+                cluster::tick(ctx);
                 recovery::tick(ctx);
                 eviction::tick(ctx);
             }
@@ -139,8 +149,10 @@ impl Listener for Events {
     }
 
     fn info(field: &mut dyn FnMut(&str, InfoValue)) {
-        let of_engine = state::with_engine(|engine, now| (engine.statistics(now), engine.trouble(now.steady)));
-        let (mut numbers, trouble) = of_engine.unwrap_or_default();
+        let of_engine = state::with_engine(|engine, now| {
+            (engine.statistics(now), engine.trouble(now.steady), engine.lead_error(now.steady))
+        });
+        let (mut numbers, trouble, lead_error) = of_engine.unwrap_or_default();
         let journal = journal::get();
         numbers.extend([
             ("aside", aside::count() as u64),
@@ -153,8 +165,8 @@ impl Listener for Events {
             ("loads_at_start", config_file::loads_at_start().into()),
         ]);
         numbers.into_iter().for_each(|(name, number)| field(name, InfoValue::Number(number)));
-        if let Some(trouble) = trouble {
-            field("journal_error", InfoValue::Text(trouble.to_string()));
+        for (name, error) in [("journal_error", trouble), ("lead_error", lead_error)] {
+            error.into_iter().for_each(|error| field(name, InfoValue::Text(error.to_string())));
         }
     }
 }
@@ -198,10 +210,10 @@ fn report_arrival(open: LockKey<'_>, name: &[u8]) {
 }
 
 /// Redis does not tell a type of the keys that a flush removes, so they are looked for. A flush that is meant to take no
-/// time gets one slice of that. A replica's flush may be the start of a full sync, which ends no hold.
+/// time gets one slice of that.
 fn report_flush(ctx: &Context, only: Option<u32>, is_lazy: bool) {
     let wall = host::wall_micros();
-    if !Flags::of_server().is_primary() || expiry::latest_ms() < wall / 1000 {
+    if expiry::latest_ms() < wall / 1000 {
         return;
     }
     let report = |db, name: &[u8], lock: &Lock| notices::leave(Notice::flushing(Key::new(db, name), lock, wall));

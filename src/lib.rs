@@ -1,7 +1,7 @@
 //! redis-lock: locking as a native Redis command.
 //!
 //! This crate only joins Redis to the rules in `lock-engine`. Imports run one way: `commands`; `events`, `stored`;
-//! `recovery`, `eviction`, `replication`; `restore`; `state`; `keyspace`, `replies`; `removals`, `walk`; `journal`, `aside`;
+//! `recovery`, `eviction`; `replication`, `sentinels`; `restore`, `long_holds`; `cluster`; `state`; `keyspace`, `replies`; `removals`, `walk`; `journal`, `aside`;
 //! the small files; `host`.
 
 mod aside;
@@ -14,12 +14,15 @@ mod expiry;
 mod host;
 mod journal;
 mod keyspace;
+mod long_holds;
 mod notices;
+mod own_address;
 mod recovery;
 mod removals;
 mod replication;
 mod replies;
 mod restore;
+mod sentinels;
 mod settings;
 mod state;
 mod stored;
@@ -41,6 +44,7 @@ fn load(ctx: &host::Context) -> Result<(), &'static str> {
 fn start(ctx: &host::Context) {
     ctx.listen_to_cluster::<events::Events>();
     journal::set_waker(host::wake::<events::Events>);
+    state::set_reporter(replication::report_and_beat);
     replication::listen(ctx);
     state::notice(Notice::Journal(JournalState::Starting));
     state::notice(Notice::Loading);

@@ -13,7 +13,7 @@ use lock_engine::{Micros, Notice, SECOND};
 
 use crate::host::{self, Alarm, Context, Flags, Timer};
 use crate::walk::{self, Walk};
-use crate::{aside, cluster, journal, removals, restore, settings, state};
+use crate::{aside, cluster, journal, long_holds, removals, replication, restore, settings, state};
 
 /// How long after a failure the next try comes.
 const RETRY: Micros = SECOND;
@@ -59,7 +59,13 @@ impl Alarm for Hooks {
 /// The module is loaded. A server that is starting has its data still to load. It tells when that has ended, but with no
 /// file to load it tells nothing, and then a timer fires before the first command is read.
 pub fn begin(ctx: &Context, is_running: bool) {
-    if is_running { start(ctx) } else { come_back_at_once() }
+    if is_running {
+        start(ctx);
+        // It may have replicas already, which the very first long promise must wait for.
+        replication::report(ctx, false);
+    } else {
+        come_back_at_once();
+    }
 }
 
 pub fn come_back_at_once() {
@@ -115,6 +121,7 @@ pub fn configured(ctx: &Context) {
         switch_off();
     } else if was_off {
         record_anew(ctx);
+        replication::report(ctx, false);
     } else {
         host::guard_mappings();
         journal::get().follow_dir();
@@ -132,10 +139,22 @@ fn start(ctx: &Context) {
         switch_off();
     } else if !Flags::of_server().is_primary() || cluster::own_node(ctx).is_some_and(|node| node.is_replica) {
         get().phase = Phase::AwaitingPrimary;
+        remember();
     } else {
         read(ctx, false, false);
     }
     state::follow_up();
+}
+
+/// A replica takes no locks from its journal, but it must know its witnesses, and what it had confirmed.
+fn remember() {
+    let Some(recovered) = journal::peek() else { return };
+    state::notice(Notice::Remembered(recovered.found, Box::new(recovered.fold.facts)));
+    long_holds::note(|note| {
+        for (db, name, lock) in recovered.fold.locks() {
+            lock.iter().for_each(|lock| note(db, name, lock));
+        }
+    });
 }
 
 fn read(ctx: &Context, was_replica: bool, was_running: bool) {
@@ -145,7 +164,10 @@ fn read(ctx: &Context, was_replica: bool, was_running: bool) {
         recording: None,
     };
     let Some((directory, mut recovered)) = journal::get().read() else { return };
-    let facts = Facts { was_replica: was_replica || recovered.fold.facts.was_replica, ..recovered.fold.facts };
+    let mut facts = Facts { was_replica: was_replica || recovered.fold.facts.was_replica, ..recovered.fold.facts };
+    if was_running {
+        facts.group = Default::default();
+    }
     match recovered.found {
         Found::WhatWasSynced => {
             host::log("the journal was not closed, and the machine has restarted or the files have moved")
@@ -154,11 +176,11 @@ fn read(ctx: &Context, was_replica: bool, was_running: bool) {
         Found::Nothing | Found::Everything => {}
     }
     state::notice(Notice::FenceLoaded(recovered.fold.fence));
-    state::notice(Notice::Recovered(recovered.found, facts));
+    state::notice(Notice::Recovered(recovered.found, Box::new(facts)));
     let facts = state::with_engine(|engine, now| engine.facts(now.steady)).unwrap_or(facts);
     journal::get().go_on(directory, &mut recovered, facts);
     if !restore::restore(ctx, &mut recovered.fold, cluster::own_node(ctx).as_ref(), was_running) {
-        state::notice(Notice::Recovered(Found::Damage { horizon: None }, facts));
+        state::notice(Notice::Recovered(Found::Damage { horizon: None }, Box::new(facts)));
     }
     get().phase = Phase::Running;
 }

@@ -1,25 +1,25 @@
-//! What confirming needs from the server: its replicas' offsets, a way to reach them, and in a cluster its slots.
+//! What safety needs from replication: the replicas' offsets, and beats in the stream.
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lock_engine::Engine;
-use lock_engine::safety::{Heard, Link, Report};
+use lock_engine::safety::{Beat, Heard, Link, Report};
+use lock_engine::{Engine, Notice};
 
 use crate::host::{self, Alarm, Context, Name, Part, Sleeper, Timer};
-use crate::{cluster, state};
+use crate::{expiry, state};
 
 /// It has a key that it never opens, because a command without one aborts Valkey's atomic slot migration.
 pub const BEAT_COMMAND: &CStr = c"lock._ack";
 
 /// This replica has been challenged, and has yet to close its link.
 static MUST_HANG_UP: AtomicBool = AtomicBool::new(false);
-/// The cluster has been up, as this node sees it, since it started.
-static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+static HAS_HAD_REPLICA: AtomicBool = AtomicBool::new(false);
 
 struct Replication;
 
+/// Listening costs every turn of the event loop, so it is only for a server on which every promise waits for replicas.
 pub fn listen(ctx: &Context) {
     if state::ask(Engine::confirms_writes) {
         ctx.listen_to_sleep::<Replication>();
@@ -28,26 +28,69 @@ pub fn listen(ctx: &Context) {
 
 impl Sleeper for Replication {
     fn before_sleep(ctx: &Context) {
-        // Streaming during `CLIENT PAUSE` crashes the server.
-        report(ctx, !host::writes_are_paused());
+        report_and_beat(ctx);
     }
 }
 
-/// Only before the server sleeps does the offset include all that has been written; inside a command it does not.
+/// To be called only when nothing has been written in this callback.
+pub fn report_and_beat(ctx: &Context) {
+    // Streaming during `CLIENT PAUSE` crashes the server.
+    report(ctx, !host::writes_are_paused());
+}
+
+/// Only between commands does the offset include all that has been written.
 pub fn report(ctx: &Context, may_write: bool) {
-    if !state::ask(|engine| engine.poll_report(host::monotonic_micros())) {
+    if !state::ask(|engine| engine.poll_report(host::monotonic_micros())) || ctx.flags().is_loading() {
         return;
     }
-    // `INFO replication` says the same at several times the cost. Without an answer, nothing is confirmed.
-    let report = ctx.call(c"ROLE", &[]).whole().and_then(read_role);
-    let report = report.unwrap_or(Report { offset: u64::MAX, ..Report::default() });
-    if let Some(Some(mut beat)) = state::with_engine(|engine, now| engine.handle_report(report, may_write, now)) {
-        // A replica that counted again before it had heard of any slots would be sure of them all.
-        if beat.slots.is_none() && ctx.flags().is_cluster() {
-            beat.complete_at = 0;
-        }
-        ctx.replicate_to_replicas(BEAT_COMMAND, Name::copy(b"lock").as_str(), &beat.encode());
+    let report = Report { has_locks: expiry::latest_ms() > host::wall_micros() / 1000, ..read_report(ctx) };
+    let outcome = state::with_engine(|engine, now| {
+        let beat = engine.handle_report(report, may_write, now);
+        (beat, if may_write { engine.poll_roll_call(now.steady) } else { 0 })
+    });
+    let (beat, questions) = outcome.unwrap_or_default();
+    if let Some(beat) = beat {
+        stream(ctx, beat);
     }
+    // What one callback streams is wrapped in a transaction, in which a replica's offset stands still.
+    for _ in 0..questions {
+        Timer::start::<RollCall>(0);
+    }
+}
+
+fn stream(ctx: &Context, mut beat: Beat) {
+    // A replica that took itself for up to date before it had heard of any slots would be sure of them all.
+    if beat.slots.is_none() && ctx.flags().is_cluster() {
+        beat.complete_at = 0;
+        beat.status.iter_mut().for_each(|status| status.is_leading = false);
+    }
+    ctx.replicate_to_replicas(BEAT_COMMAND, Name::copy(b"lock").as_str(), &beat.encode());
+}
+
+struct RollCall;
+
+impl Alarm for RollCall {
+    fn ring(ctx: &Context) {
+        if ctx.flags().is_primary() && !host::writes_are_paused() {
+            let offset = read_report(ctx).offset;
+            if let Some(Some(beat)) = state::with_engine(|engine, _| engine.handle_question(offset)) {
+                stream(ctx, beat);
+            }
+        }
+    }
+}
+
+/// `INFO replication` says the same as `ROLE`, at several times the cost. If that has been renamed, the report has one
+/// replica that never acknowledges, so that nothing which needs the replicas is promised.
+fn read_report(ctx: &Context) -> Report {
+    ctx.call(c"ROLE", &[]).whole().and_then(read_role).unwrap_or_else(|| {
+        let unknown = Link { address: (Default::default(), 1), acked: 0, has_answered: false };
+        Report {
+            offset: 1,
+            links: HAS_HAD_REPLICA.load(Relaxed).then_some(unknown).into_iter().collect(),
+            ..Report::default()
+        }
+    })
 }
 
 /// A primary gives its role, its offset, and for each replica that is online the host, the port and the offset.
@@ -55,23 +98,44 @@ fn read_role(role: Part<'_>) -> Option<Report> {
     let link = |replica: Part<'_>| {
         let [host, port, acked] = [0, 1, 2].map(|index| replica.at(index)?.text());
         let address = (host?.into(), str::from_utf8(port?).ok()?.parse().ok()?);
-        Some(Link { address, acked: str::from_utf8(acked?).ok()?.parse().ok()? })
+        Some(Link { address, acked: str::from_utf8(acked?).ok()?.parse().ok()?, has_answered: false })
     };
     let (offset, replicas) = (role.at(1)?.number()?, role.at(2)?);
-    Some(Report { offset, links: (0..).map_while(|index| replicas.at(index)).filter_map(link).collect(), arrivals: 0 })
+    Some(Report {
+        offset,
+        links: (0..).map_while(|index| replicas.at(index)).filter_map(link).collect(),
+        ..Report::default()
+    })
 }
 
 /// A beat has come from the primary.
 pub fn hear(ctx: &Context, beat: &[u8]) {
-    // One that cannot be read may be a challenge.
-    if state::with_engine(|engine, now| engine.handle_beat(beat, now)) != Some(Some(Heard::Acknowledge)) {
-        // The link cannot be closed from inside its own command.
-        if !MUST_HANG_UP.swap(true, Relaxed) {
-            Timer::start::<Replication>(0);
-        }
-    } else if !MUST_HANG_UP.load(Relaxed) {
-        ctx.call_words(c"REPLCONF", &["GETACK", "*"]);
+    match state::with_engine(|engine, now| engine.handle_beat(beat, now)).flatten() {
+        Some(Heard::Acknowledge) if !MUST_HANG_UP.load(Relaxed) => drop(ctx.call_words(c"REPLCONF", &["GETACK", "*"])),
+        Some(Heard::Acknowledge | Heard::KeepSilent) => {}
+        // One that cannot be read may be a challenge.
+        Some(Heard::HangUp) | None => hang_up(),
     }
+}
+
+/// This replica could not apply a change. On its next link it answers no roll call, and so it counts no longer.
+pub fn diverged() {
+    if state::with_engine(Engine::handle_divergence) == Some(true) {
+        hang_up();
+    }
+}
+
+/// The link cannot be closed from inside its own command.
+fn hang_up() {
+    if !MUST_HANG_UP.swap(true, Relaxed) {
+        Timer::start::<Replication>(0);
+    }
+}
+
+/// A replica has come online, or gone.
+pub fn link_changed(is_online: bool) {
+    HAS_HAD_REPLICA.store(true, Relaxed);
+    state::notice(Notice::Link { is_online });
 }
 
 impl Alarm for Replication {
@@ -89,22 +153,5 @@ impl Alarm for Replication {
 pub fn tick(ctx: &Context) {
     // A step of the wall clock can strand the timer.
     Replication::ring(ctx);
-    if ctx.flags().is_cluster()
-        && state::ask(|engine| engine.poll_slots(host::monotonic_micros()))
-        && let Some(own) = cluster::own_node(ctx)
-        && let Some(Some(message)) =
-            state::with_engine(|engine, now| engine.handle_slots(&own.owned, &own.leaving, now.steady))
-        && has_joined(ctx)
-    {
-        ctx.broadcast(&message);
-    }
-}
-
-/// A primary that restarts after a failover claims its old slots at first. Its grace must not stop their new primary.
-fn has_joined(ctx: &Context) -> bool {
-    if !HAS_JOINED.load(Relaxed) {
-        let info = ctx.call_words(c"CLUSTER", &["INFO"]);
-        HAS_JOINED.store(String::from_utf8_lossy(info.bytes()).contains("cluster_state:ok"), Relaxed);
-    }
-    HAS_JOINED.load(Relaxed)
+    report_and_beat(ctx);
 }

@@ -34,8 +34,9 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
     Walk::new(None).go_on(ctx, usize::MAX, &mut compare);
     aside::for_each(|key, entry| compare(key.db, &key.name, &entry.lock));
 
-    let is_served =
-        |name: &[u8]| node.is_none_or(|node| [&node.owned, &node.arriving].iter().any(|it| it.has(slot_of(name))));
+    let is_served = |name: &[u8]| {
+        node.is_none_or(|node| [&node.view.owned, &node.view.arriving].iter().any(|it| it.has(slot_of(name))))
+    };
     let mut restored = stale.len();
     removals::ignore_during(|| {
         state::with_engine(|engine, _| {
@@ -67,7 +68,7 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
         let (facts, fence) =
             state::with_engine(|engine, now| (engine.facts(now.steady), engine.last_fence())).unwrap_or_default();
         let mut journal = journal::get();
-        journal.append(&Record::Facts(facts, fence));
+        journal.append(&Record::Facts(&facts.encode(fence)));
         journal.sync_now();
     }
     if restored + adopted > 0 {

@@ -1,7 +1,7 @@
 //! The one engine, and what follows each use of it: take in news, end the journal's command, wake clients, arm the timer.
 
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex, MutexGuard, TryLockError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread;
 
 use lock_engine::{Answer, Caller, ClientId, Engine, Error, FastPath, Micros, Notice, Now, Reply, Request};
@@ -26,6 +26,13 @@ struct State {
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
     Mutex::new(State { engine: Engine::new(settings::current()), blocked: BTreeMap::new(), timer: None })
 });
+
+static REPORTER: OnceLock<fn(&Context)> = OnceLock::new();
+
+/// `report` is called whenever the timer fires, before anything is written. It tells the engine of the replicas.
+pub fn set_reporter(report: fn(&Context)) {
+    REPORTER.get_or_init(|| report);
+}
 
 #[inline(always)]
 fn now() -> Now {
@@ -209,8 +216,11 @@ struct Waits;
 
 impl Alarm for Waits {
     fn ring(ctx: &Context) {
-        with_state(|state, now| {
+        if let Some(mut state) = borrow() {
             state.timer = None;
+        }
+        REPORTER.get().into_iter().for_each(|report| report(ctx));
+        with_state(|state, now| {
             state.engine.handle_timeout(&mut Keyspace::new(ctx, None), now);
         });
     }

@@ -6,7 +6,7 @@ use lock_engine::{Engine, Error, Key, Micros};
 
 use crate::host::{self, Argv, Context};
 use crate::keyspace::{Keyspace, Running};
-use crate::{removals, replication, replies, state};
+use crate::{long_holds, removals, replication, replies, state};
 
 /// The id that Redis gives to the client that replays the AOF.
 const AOF_CLIENT: u64 = u64::MAX;
@@ -43,6 +43,7 @@ pub fn acknowledge(ctx: &Context, argv: Argv<'_>) {
     }
     // A primary that imports a slot may be sent the beats of that slot's old primary.
     if !flags.is_primary() {
+        long_holds::forget();
         replication::hear(ctx, argv[2].bytes());
     }
     ctx.reply_number(1);
@@ -64,6 +65,9 @@ fn replay(ctx: &Context, keyspace: &mut Keyspace<'_>, argv: Argv<'_>, apply: App
         Some(Err(error)) => {
             let text = format!("ERR cannot apply a change to the lock {}: {error}", quoted(name));
             host::log(&text);
+            if news && !keyspace.flags.is_primary() {
+                replication::diverged();
+            }
             ctx.reply_error(&text);
         }
         None => replies::send_error(ctx, &Error::Reentered),

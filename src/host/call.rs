@@ -36,9 +36,11 @@ impl Context {
 
     /// Runs a command for the module's own ends: as no user, and not replicated.
     pub fn call(&self, command: &CStr, args: &[Str<'_>]) -> CallReply<'_> {
+        // No caller writes. But in the middle of an eviction, Redis 7.0 ends a call by replicating whatever is pending, and
+        // without the `!` it would drop all that instead.
         // SAFETY: `v` takes an array of strings and its length, and a `Str` is laid out as such a string.
         let raw =
-            unsafe { api!(RedisModule_Call(self.raw, command.as_ptr(), c"vE".as_ptr(), args.as_ptr(), args.len())) };
+            unsafe { api!(RedisModule_Call(self.raw, command.as_ptr(), c"v!E".as_ptr(), args.as_ptr(), args.len())) };
         CallReply { raw, ctx: self }
     }
 

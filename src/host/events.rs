@@ -18,6 +18,7 @@ pub enum ServerEvent {
     LoadingFailed,
     /// This replica follows its primary's stream from now on.
     Following,
+    PrimaryLost,
     /// A save or a rewrite of the AOF begins, in this process or in a forked child.
     Saving,
     /// In the parent: a child has been forked, as for a save.
@@ -51,7 +52,7 @@ pub enum InfoValue {
 pub trait Listener {
     fn server_event(ctx: &Context, event: ServerEvent);
 
-    /// What another node of the cluster has given to [`Context::broadcast`].
+    /// What another node of the cluster has given to [`Context::send_to_cluster`].
     fn message(sender: [u8; 40], message: &[u8]);
 
     /// For the classes generic, evicted and loaded. The key of a `loaded` event must be copied before it is opened.
@@ -110,12 +111,15 @@ impl Context {
         unsafe { api!(RedisModule_RegisterClusterMessageReceiver(self.raw, MESSAGE_TYPE, Some(on_message::<L>))) };
     }
 
-    /// Sends a message to this module on every other node of the cluster that can be reached. Nothing says whether it
-    /// has arrived, so the sender has to repeat it anyway.
-    pub fn broadcast(&self, message: &[u8]) {
+    /// Sends a message to this module on another node of the cluster, or with `None` on all. Nothing says whether it has
+    /// arrived, so the sender has to repeat it anyway.
+    pub fn send_to_cluster(&self, to: Option<&[u8; 40]>, message: &[u8]) {
         let (start, length) = (message.as_ptr().cast(), message.len() as u32);
-        // SAFETY: the context is live, Redis copies the message, and a null target means everybody.
-        unsafe { api!(RedisModule_SendClusterMessage(self.raw, ptr::null(), MESSAGE_TYPE, start, length)) };
+        // Some servers read the id as a C string.
+        let id = to.map(|id| [id.as_slice(), &[0]].concat());
+        let target = id.as_ref().map_or(ptr::null(), |id| id.as_ptr().cast());
+        // SAFETY: the context is live, Redis copies the message, and the target is a node's id, or null for everybody.
+        unsafe { api!(RedisModule_SendClusterMessage(self.raw, target, MESSAGE_TYPE, start, length)) };
     }
 }
 
@@ -135,6 +139,7 @@ unsafe fn decode(event: u64, subevent: u64, data: *mut c_void) -> Option<ServerE
             (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, raw::REDISMODULE_SUBEVENT_MASTER_LINK_UP) => {
                 ServerEvent::Following
             }
+            (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, _) => ServerEvent::PrimaryLost,
             (
                 raw::REDISMODULE_EVENT_PERSISTENCE,
                 raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED,

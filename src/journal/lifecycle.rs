@@ -162,7 +162,7 @@ impl Journal {
     pub fn note_facts(&mut self, facts: Facts, fence: Fence) {
         if self.is_sound && facts != self.facts {
             self.facts = facts;
-            self.append(&Record::Facts(facts, fence));
+            self.append(&Record::Facts(&facts.encode(fence)));
         }
     }
 

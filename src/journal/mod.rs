@@ -8,7 +8,7 @@ mod workers;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use lock_engine::journal::Record;
+use lock_engine::journal::{Record, Recovered};
 use lock_engine::{Lock, encoding};
 
 pub use lifecycle::Journal;
@@ -27,6 +27,13 @@ pub fn set_waker(wake: fn()) {
 #[inline(always)]
 pub fn get() -> MutexGuard<'static, Journal> {
     JOURNAL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Reads the journal, if there is one that can be read, and alters nothing.
+pub fn peek() -> Option<Recovered<directory::Directory>> {
+    crate::host::guard_mappings();
+    let directory = directory::expected_path().exists().then(directory::Directory::open)?.ok()?;
+    Recovered::read(&directory, directory.boot()).ok()
 }
 
 impl Journal {

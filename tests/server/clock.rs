@@ -2,8 +2,8 @@
 
 use testkit::{Reply, Server, wait_until};
 
-use crate::support::clock::{Clock, HOUR, MS, NEW_YEAR, SECOND};
-use crate::support::{Locks, assert_in, rewrite_aof};
+use crate::support::{Locks, assert_in, promote, rewrite_aof};
+use testkit::clock::{Clock, HOUR, MS, NEW_YEAR, SECOND};
 
 #[test]
 fn a_step_forward_ends_leases_but_not_waits() {
@@ -96,13 +96,13 @@ fn fences_rise_across_a_failover_to_a_server_whose_clock_is_behind() {
     clock.shift(HOUR);
     let primary = clock.server().config("lock.save-fence yes").start();
     let mut client = primary.client();
-    let mut use_once = || client.transaction(&["LOCK.ACQUIRE k 600000 OWNER a", "LOCK.RELEASE k a"])[0].grant().fence;
+    let mut use_once = || client.transaction(&["LOCK.ACQUIRE k 30000 OWNER a", "LOCK.RELEASE k a"])[0].grant().fence;
     let synced = use_once();
     let replica = primary.replica("");
     assert_eq!(replica.stat("last_fence"), synced);
     let streamed = use_once();
     replica.wait_for_sync(&primary);
-    replica.ok("REPLICAOF NO ONE");
+    promote(&replica);
     assert_eq!(replica.hold("k", "b"), streamed + 1);
 }
 

@@ -2,7 +2,7 @@
 
 use testkit::{Cluster, Server, wait_until};
 
-use crate::support::{EveryKind, Locks, assert_mirrors, contents, wait_for_info};
+use crate::support::{EveryKind, Locks, assert_mirrors, contents, wait_for_info, wait_until_it_grants};
 
 fn wait_until_it_serves(node: &Server) {
     wait_until("the node serves", || node.call("CLUSTER INFO").text().contains("cluster_state:ok"));
@@ -77,6 +77,7 @@ fn cluster_failover_moves_the_holds_and_the_old_primary_grants_nothing() {
         assert!(["UNBLOCKED", "TRYAGAIN", "MOVED"].contains(&reply.code()), "{reply:?}");
     }
     wait_for_info(new, "role", "master");
+    wait_until_it_grants(new);
     locks.assert_works_on(new);
     new.call("LOCK.ACQUIRE bound 600000 OWNER c WAIT 600000").grant();
     old.wait_for_sync(new);

@@ -1,6 +1,6 @@
 //! With no setting, an eviction ends no hold.
 
-use testkit::{Client, Reply, Server, wait_until};
+use testkit::{Client, Cluster, Reply, Server, wait_until};
 
 use crate::migration::{Move, has_atomic_migration};
 use crate::support::{EveryKind, Locks, NOBODY, assert_in, rewrite_aof};
@@ -240,4 +240,19 @@ fn an_evicted_lock_moves_with_its_slot_atomically_and_leaves_the_old_journal() {
     wait_until("the cluster is up", || returned.call("CLUSTER INFO").text().contains("cluster_state:ok"));
     assert_eq!(returned.holders("{e}mutex"), NOBODY);
     assert_eq!(returned.holders("{e}draining"), ["a"]);
+}
+
+#[test]
+fn a_clusters_replica_keeps_a_lock_that_is_evicted_again_and_again() {
+    let cluster = Cluster::start(1, true, "");
+    let (primary, replica) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let keys = ["a", "b", "c"];
+    keys.iter().for_each(|key| _ = primary.hold(key, "a"));
+    primary.ok("CONFIG SET maxmemory-policy volatile-lru maxmemory 1");
+    let mut client = primary.client();
+    for key in keys.repeat(50) {
+        assert_eq!(client.call(format!("LOCK.RENEW {key} a 30000")), 1);
+        replica.wait_for_sync(primary);
+        assert_eq!(keys.map(|key| replica.holders(key).concat()), ["a"; 3]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use testkit::{Reply, Sentinel, Server, wait_until};
 
-use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, wait_for_info};
+use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, promote, wait_for_info, wait_until_it_grants};
 
 /// Redis may get to a blocked client before we do.
 #[track_caller]
@@ -19,6 +19,7 @@ fn failover_moves_the_holds_and_turns_the_waiters_away() {
     old.ok("FAILOVER");
     waiters.into_iter().for_each(|mut waiter| assert_turned_away(&waiter.read()));
     wait_for_info(&new, "role", "master");
+    wait_until_it_grants(&new);
     locks.assert_works_on(&new);
     assert_mirrors(&old, &new);
     assert_eq!(old.stat("waiters") + old.stat("awaits") + old.stat("kept_places"), 0);
@@ -30,7 +31,7 @@ fn a_failover_that_stalls_across_a_deadline_grants_nothing_until_it_is_aborted()
     let replica = primary.replica("");
     let mut holder = primary.client();
     holder.call("LOCK.ACQUIRE k 1 MAXHOLD 600000 KEEPALIVE").grant();
-    let mut waiter = primary.wait("k", "b");
+    let mut waiter = primary.blocked("LOCK.ACQUIRE k 30000 OWNER b WAIT 600000");
     replica.freeze();
     primary.ok("SET unacknowledged 1");
     primary.ok("FAILOVER");
@@ -52,7 +53,7 @@ fn a_demoted_server_grants_nothing_and_serves_again_once_promoted() {
     assert_turned_away(&waiter.read());
     assert_mirrors(&server, &other);
     assert_eq!(server.call("DBSIZE"), 0);
-    server.ok("REPLICAOF NO ONE");
+    promote(&server);
     let fuse = Fuse::lay(&server, "k");
     let mut waiter = server.wait("k", "c");
     fuse.light(&server, &[]);
@@ -71,9 +72,9 @@ fn the_grace_outlasts_a_grant_that_the_failover_lost() {
     old.kill();
     assert_eq!(new.call("EXISTS lost"), 0);
     new.ok("REPLICAOF NO ONE");
-    assert_eq!(new.call("LOCK.RENEW known a 600000"), 1);
+    assert_eq!(new.call("LOCK.RENEW known a 500"), 1);
     // Fences follow the clock in microseconds.
-    assert_in(new.call("LOCK.ACQUIRE lost 1000 WAIT 600000").grant().fence, lost.fence + 500_000..);
+    assert_in(new.call("LOCK.ACQUIRE lost 500 WAIT 600000").grant().fence, lost.fence + 500_000..);
 }
 
 #[test]
@@ -85,6 +86,8 @@ fn sentinel_promotes_a_replica_that_has_the_holds_and_the_old_primary_follows() 
     assert_eq!(bound.call("WAIT 1 600000"), 1);
     group.nodes[0].kill();
     wait_until("Sentinel fails over", || group.primary() == 1);
+    wait_until("it is named", || group.nodes[1].stat("leads") == 1);
+    group.nodes[1].ok("LOCK.RESUME");
     locks.assert_works_on(&group.nodes[1]);
     group.nodes[1].call("LOCK.ACQUIRE bound 600000 WAIT 600000").grant();
     group.nodes[0].restart();
@@ -114,6 +117,7 @@ fn a_planned_sentinel_failover_loses_nothing_and_the_old_primary_grants_no_more(
     operator.ok("CLIENT UNPAUSE");
     let refusal = late.read();
     assert!(["READONLY", "UNBLOCKED"].contains(&refusal.code()), "{refusal:?}");
+    wait_until_it_grants(new);
     locks.assert_works_on(new);
     assert_mirrors(old, new);
 }

@@ -6,8 +6,8 @@ use std::thread;
 
 use testkit::{Reply, Server, wait_until};
 
-use crate::support::Locks;
-use crate::support::clock::{Clock, NEW_YEAR, SECOND};
+use crate::support::{Locks, promote};
+use testkit::clock::{Clock, NEW_YEAR, SECOND};
 
 const RDB: &[u8] = include_bytes!("../fixtures/format-1/dump.rdb");
 const AOF: &[u8] = include_bytes!("../fixtures/format-1/appendonly.aof");
@@ -137,7 +137,7 @@ fn follower(clock: &Clock, stream: &'static [u8]) -> Server {
     });
     let mut client = server.client();
     wait_until("the stream's last command has run", || client.call("GET end") == "1");
-    server.ok("REPLICAOF NO ONE");
+    promote(&server);
     server
 }
 

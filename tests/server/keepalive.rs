@@ -2,7 +2,7 @@
 
 use testkit::{Client, Reply, Server, wait_until};
 
-use crate::support::{Locks, assert_in, assert_mirrors, hang_up, rewrite_aof, wait_for_info, without_cron};
+use crate::support::{Locks, assert_in, assert_mirrors, hang_up, rewrite_aof, wait_for_info, without_cron, write_off};
 
 /// With a cap of an hour.
 fn keep_alive(server: &Server, key: &str, ttl: i64) -> Client {
@@ -161,6 +161,7 @@ fn a_binding_that_came_by_full_sync_is_undone_at_promotion_and_not_before() {
         primary.ok("CONFIG SET repl-backlog-size 16384");
         replica.freeze();
         assert_eq!(primary.call("CLIENT KILL TYPE replica"), 1);
+        write_off(&primary);
         let _late = keep_alive(&primary, "late", 600_000);
         primary.client().pipeline(vec![format!("SET filler {}", "x".repeat(20_000)); 20]);
         replica.thaw();

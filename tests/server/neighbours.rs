@@ -1,9 +1,9 @@
 //! Other modules in the same server: their commands under `LOCK.EXEC`, and their listeners writing in our midst.
 
 use tempfile::TempDir;
-use testkit::{Reply, Server};
+use testkit::{Reply, Server, compile};
 
-use crate::support::{Locks, NOBODY, assert_has, assert_mirrors, compile, needs_redis};
+use crate::support::{Locks, NOBODY, assert_has, assert_mirrors, needs_redis};
 
 struct Pair {
     primary: Server,
@@ -13,7 +13,7 @@ struct Pair {
 
 fn with_neighbour(config: &str) -> Pair {
     let dir = TempDir::new().unwrap();
-    let config = format!("loadmodule {:?}\n{config}", compile("neighbour", dir.path()));
+    let config = format!("loadmodule {:?}\n{config}", compile("tests/server/support/neighbour.c", dir.path()));
     let primary = Server::with(&config);
     Pair { replica: primary.replica(&config), primary, _library: dir }
 }

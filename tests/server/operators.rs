@@ -39,7 +39,7 @@ fn break_ends_one_hold_serves_the_queue_and_is_logged_on_the_replica_too() {
 fn a_replica_logs_each_ending_in_its_own_database() {
     let primary = Server::start();
     let replica = primary.replica("");
-    let (acquire, end) = ("LOCK.ACQUIRE k 600000", "LOCK.BREAK k ALL");
+    let (acquire, end) = ("LOCK.ACQUIRE k 30000", "LOCK.BREAK k ALL");
     primary.client().transaction(&[acquire, end, "SELECT 2", acquire, end, "SELECT 3", "SET other 1"]);
     replica.wait_for_sync(&primary);
     assert_eq!(

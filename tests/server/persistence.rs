@@ -3,9 +3,9 @@
 use std::fs;
 
 use tempfile::TempDir;
-use testkit::{Reply, Server, wait_until};
+use testkit::{Reply, Server, compile, wait_until};
 
-use crate::support::{EveryKind, Fuse, Locks, NOBODY, assert_has, assert_in, compile, contents, rewrite_aof};
+use crate::support::{EveryKind, Fuse, Locks, NOBODY, assert_has, assert_in, contents, rewrite_aof};
 
 fn survives(config: &str, save: impl Fn(&Server)) {
     let mut server = Server::with(config);
@@ -32,7 +32,8 @@ fn every_kind_of_lock_survives_in_the_aof() {
 #[test]
 fn locks_granted_during_a_slow_sync_survive_once_the_aof_has_them() {
     let dir = TempDir::new().unwrap();
-    let builder = Server::builder().env("LD_PRELOAD", compile("slow_disk", dir.path()).to_str().unwrap());
+    let builder =
+        Server::builder().env("LD_PRELOAD", compile("tests/server/support/slow_disk.c", dir.path()).to_str().unwrap());
     let mut server = builder.config("appendonly yes\nappendfsync everysec").start();
     let mut client = server.client();
     wait_until("a write waits for a sync", || {

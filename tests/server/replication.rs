@@ -2,11 +2,11 @@
 
 use testkit::{Reply, Server};
 
-use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, contents, wait_for_info};
+use crate::support::{EveryKind, Fuse, Locks, assert_in, assert_mirrors, contents, promote, wait_for_info, write_off};
 
 fn promote_and_use(replica: &Server, primary: &Server, locks: &EveryKind) {
     assert_mirrors(replica, primary);
-    replica.ok("REPLICAOF NO ONE");
+    promote(replica);
     locks.assert_works_on(replica);
 }
 
@@ -67,6 +67,7 @@ fn a_partial_resync_brings_what_was_missed() {
     let replica = primary.replica("");
     replica.freeze();
     assert_eq!(primary.call("CLIENT KILL TYPE replica"), 1);
+    write_off(&primary);
     let locks = EveryKind::take(&primary);
     replica.thaw();
     wait_for_info(&primary, "sync_partial_ok", "1");
@@ -81,7 +82,7 @@ fn a_replicas_own_aof_has_the_locks() {
     wait_for_info(&replica, "aof_rewrite_in_progress", "0");
     let locks = EveryKind::take(&primary);
     replica.wait_for_sync(&primary);
-    replica.ok("REPLICAOF NO ONE");
+    promote(&replica);
     replica.ok("CONFIG REWRITE");
     replica.restart();
     assert_eq!(contents(&replica), contents(&primary));
@@ -94,10 +95,10 @@ fn a_lagging_replica_reaches_the_primarys_state_after_leases_have_lapsed() {
     let replica = primary.replica("");
     replica.freeze();
     let mut client = primary.client();
-    assert_eq!(client.transaction(&["LOCK.ACQUIRE renewed 1000 OWNER a", "LOCK.RENEW renewed a 600000"])[1], 1);
+    assert_eq!(client.transaction(&["LOCK.ACQUIRE renewed 1000 OWNER a", "LOCK.RENEW renewed a 30000"])[1], 1);
     client.call("LOCK.ACQUIRE taken 10 OWNER a").grant();
-    client.call("LOCK.ACQUIRE taken 600000 OWNER b WAIT 600000").grant();
-    client.call("LOCK.ACQUIRE mixed 600000 OWNER long SHARED").grant();
+    client.call("LOCK.ACQUIRE taken 30000 OWNER b WAIT 600000").grant();
+    client.call("LOCK.ACQUIRE mixed 30000 OWNER long SHARED").grant();
     client.call("LOCK.ACQUIRE mixed 10 OWNER short SHARED").grant();
     client.let_pass(1000);
     replica.thaw();
@@ -131,10 +132,17 @@ fn a_replica_answers_only_info_and_log_even_if_it_is_writable() {
     assert_mirrors(&replica, &primary);
 }
 
+/// Its offset still counts what it would stream, but it has no replica to send beats or pings to.
+fn with_a_quiet_stream() -> Server {
+    let primary = Server::start();
+    drop(primary.replica(""));
+    write_off(&primary);
+    primary
+}
+
 #[test]
 fn a_success_replicates_even_if_it_changed_nothing_and_a_refusal_does_not() {
-    let primary = Server::with("repl-ping-replica-period 3600");
-    let _replica = primary.replica("");
+    let primary = with_a_quiet_stream();
     let mut client = primary.client();
     primary.hold("k", "a");
     for (command, replicates) in [
@@ -156,7 +164,7 @@ fn wait_covers_a_grant_that_a_timer_made() {
     let primary = Server::start();
     let replica = primary.replica("");
     let fuse = Fuse::lay(&primary, "k");
-    let mut waiter = primary.wait("k", "b");
+    let mut waiter = primary.blocked("LOCK.ACQUIRE k 30000 OWNER b WAIT 600000");
     // The replica acknowledges all that came before, so only the grant can hold WAIT back.
     assert_eq!(primary.client().pipeline(["SET mark 1".into(), "WAIT 1 600000".into()])[1], 1);
     replica.freeze();
@@ -170,8 +178,7 @@ fn wait_covers_a_grant_that_a_timer_made() {
 
 #[test]
 fn the_bytes_replicated_for_a_command_do_not_grow_with_the_holders() {
-    let primary = Server::with("repl-ping-replica-period 3600");
-    let _replica = primary.replica("");
+    let primary = with_a_quiet_stream();
     let mut client = primary.client();
     let [few, many] = [1, 5000].map(|holders| {
         client.pipeline(vec!["LOCK.ACQUIRE k 600000 SHARED".into(); holders]);

@@ -2,7 +2,7 @@
 
 use testkit::{Reply, Server};
 
-use crate::support::{Locks, assert_has, assert_mirrors, rewrite_aof};
+use crate::support::{assert_has, assert_mirrors, promote, rewrite_aof};
 
 fn seats(server: &Server, key: &str, owner: &str, weight: u32) -> Vec<i64> {
     let grant = server.call(format!("LOCK.ACQUIRE {key} 600000 OWNER {owner} LIMIT 64 WEIGHT {weight} SEATS"));
@@ -30,7 +30,7 @@ fn no_seat_is_given_twice_after_a_restart_a_failover_or_a_restore() {
         let replica = primary.replica("");
         fill(&primary);
         assert_mirrors(&replica, &primary);
-        replica.ok("REPLICAOF NO ONE");
+        promote(&replica);
         assert_eq!(replica.client().call_args(&[b"RESTORE", &b"copy"[..], b"0", primary.call("DUMP k").bytes()]), "OK");
         rewrites.then(|| rewrite_aof(&primary));
         primary.shut_down();

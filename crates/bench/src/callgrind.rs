@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::path::PathBuf;
 
-use testkit::{Client, Server};
+use testkit::{Client, Server, ServerBuilder};
 
 use crate::lab::{Lab, Side};
 use crate::lua;
@@ -22,7 +22,15 @@ pub struct Callgrind {
 
 impl Callgrind {
     pub fn start(lab: &Lab, side: Side) -> Self {
-        let server = lab.builder(side).wrapper(WRAPPER).start();
+        Self::of(lab, Self::builder(lab, side).start())
+    }
+
+    pub fn builder(lab: &Lab, side: Side) -> ServerBuilder {
+        lab.builder(side).wrapper(WRAPPER)
+    }
+
+    /// For a server that was started from [`Self::builder`].
+    pub fn of(lab: &Lab, server: Server) -> Self {
         lua::load(&server);
         let mut control = server.client();
         // The server's periodic work would make a count depend on how long it took.

@@ -53,9 +53,9 @@ struct Args {
     #[arg(long)]
     by_fault: bool,
     /// How many deployments run at once
-    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
-    /// Leave out the AOF, WAIT, confirmation, the grace and the store's fences, to see the checks fail
+    /// Set lock.prefer-availability, and leave out confirmation and the store's fences, to see the checks fail
     #[arg(long)]
     without_cure: bool,
     /// Save the history of a run that passes too

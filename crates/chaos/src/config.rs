@@ -1,7 +1,7 @@
 //! The configurations, the faults that each meets, and what each promises.
 
 use crate::check::Check;
-use crate::keys::LONGEST_LEASE_MS;
+use crate::keys::{GRACE_MS, LONGEST_LEASE_MS};
 use crate::servers::Fault::{self, *};
 use crate::servers::Impact;
 
@@ -16,25 +16,20 @@ impl Topology {
     pub fn primaries(self) -> usize {
         if self == Self::Cluster { 3 } else { 1 }
     }
-
-    pub fn replicas_each(self) -> usize {
-        if self == Self::Sentinel { 2 } else { 1 }
-    }
 }
 
 /// What is done about the writes that a crash or a failover loses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cure {
-    /// The module's own journal, which needs no setting.
+    /// The module's own journal, on a primary that nothing replaces. It needs no setting.
     Journal,
-    /// `appendfsync always`.
+    /// The same with `appendfsync always`.
     Aof,
-    /// A client believes a reply only once `WAIT` has counted every replica.
-    Wait,
-    /// `lock.failover-grace`.
-    Grace,
-    /// `lock.confirm-replicas 1` and the grace. Clients do nothing special.
+    /// The defaults under Sentinel or Cluster, with a shorter grace.
+    Defaults,
+    /// `lock.confirm-replicas 1`.
     Confirm,
+    /// `lock.prefer-availability yes`.
     None,
 }
 
@@ -46,12 +41,11 @@ impl Cure {
             (_, Check::KeepAlive) => Some(Impact::Move),
             // The journal has the locks, and none of the user's data.
             (Self::Journal, Check::RedisCounter) => Some(Impact::Loss),
-            (Self::Grace | Self::None, Check::Lease | Check::RedisCounter) => Some(Impact::Tail),
+            (Self::Defaults | Self::None, Check::Lease | Check::RedisCounter) => Some(Impact::Tail),
             // A primary that lacks confirmed writes waits out their leases, but cannot bring them back.
             (Self::Confirm, Check::Lease | Check::RedisCounter) => Some(Impact::Loss),
             (Self::None, Check::Limit | Check::Seats | Check::Succession) => Some(Impact::Tail),
-            // The new primary renews a hold that the old one lets lapse, and grants again.
-            (Self::Grace, Check::Limit | Check::Seats | Check::Succession) => Some(Impact::Split),
+            (Self::None, Check::FenceOrder | Check::StoreCounter) => Some(Impact::Skew),
             _ => None,
         }
     }
@@ -61,23 +55,18 @@ impl Cure {
             Self::Aof => "appendonly yes\nappendfsync always".into(),
             // A save point makes a clean stop write a snapshot.
             Self::Journal => "save 3600 1".into(),
-            Self::Grace => format!("lock.failover-grace {LONGEST_LEASE_MS}\nsave 3600 1"),
+            Self::Defaults => format!("lock.failover-grace {GRACE_MS}"),
             // The timeout is shorter than most freezes, so that those take grants back.
             Self::Confirm => {
                 format!("lock.confirm-replicas 1\nlock.confirm-timeout 300\nlock.failover-grace {LONGEST_LEASE_MS}")
             }
-            Self::Wait | Self::None => String::new(),
+            Self::None => "lock.prefer-availability yes".into(),
         }
-    }
-
-    /// `WAIT` knows nothing of a write whose reply came by an inbox.
-    pub fn allows_inbox(self) -> bool {
-        self != Self::Wait
     }
 
     /// A grace does not hold `SET NX` clients back, and the journal does not keep their keys.
     pub fn allows_set_nx(self) -> bool {
-        !matches!(self, Self::Journal | Self::Grace | Self::Confirm)
+        matches!(self, Self::Aof | Self::None)
     }
 }
 
@@ -86,61 +75,71 @@ pub struct Config {
     pub name: &'static str,
     pub topology: Topology,
     pub cure: Cure,
-    /// Each shard has two replicas, and the servers reach each other through a proxy that can be cut.
-    pub proxied: bool,
+    /// For each primary.
+    pub replicas: usize,
+    /// It meets the faults that are meant for confirmed grants, which take no account of the witnesses.
+    pub tries_confirming: bool,
 }
 
-pub const CONFIGS: [Config; 12] = [
-    Config { name: "standalone", topology: Topology::Standalone, cure: Cure::Journal, proxied: false },
-    Config { name: "standalone-aof", topology: Topology::Standalone, cure: Cure::Aof, proxied: false },
-    Config { name: "standalone-grace", topology: Topology::Standalone, cure: Cure::Grace, proxied: false },
-    Config { name: "sentinel-wait", topology: Topology::Sentinel, cure: Cure::Wait, proxied: false },
-    Config { name: "sentinel-grace", topology: Topology::Sentinel, cure: Cure::Grace, proxied: false },
-    Config { name: "sentinel-async", topology: Topology::Sentinel, cure: Cure::None, proxied: false },
-    Config { name: "cluster-wait", topology: Topology::Cluster, cure: Cure::Wait, proxied: false },
-    Config { name: "cluster-grace", topology: Topology::Cluster, cure: Cure::Grace, proxied: false },
-    Config { name: "sentinel-confirm", topology: Topology::Sentinel, cure: Cure::Confirm, proxied: true },
-    Config { name: "sentinel-confirm-off", topology: Topology::Sentinel, cure: Cure::None, proxied: true },
-    Config { name: "cluster-confirm", topology: Topology::Cluster, cure: Cure::Confirm, proxied: true },
-    Config { name: "cluster-confirm-off", topology: Topology::Cluster, cure: Cure::None, proxied: true },
+const fn config(name: &'static str, topology: Topology, cure: Cure, replicas: usize) -> Config {
+    Config { name, topology, cure, replicas, tries_confirming: false }
+}
+
+const fn confirming(name: &'static str, topology: Topology, cure: Cure) -> Config {
+    Config { tries_confirming: true, ..config(name, topology, cure, 2) }
+}
+
+pub const CONFIGS: [Config; 11] = [
+    config("standalone", Topology::Standalone, Cure::Journal, 1),
+    config("standalone-aof", Topology::Standalone, Cure::Aof, 1),
+    confirming("sentinel-confirm-off", Topology::Sentinel, Cure::None),
+    confirming("cluster-confirm-off", Topology::Cluster, Cure::None),
+    confirming("sentinel-confirm", Topology::Sentinel, Cure::Confirm),
+    confirming("cluster-confirm", Topology::Cluster, Cure::Confirm),
+    config("sentinel-off", Topology::Sentinel, Cure::None, 1),
+    config("cluster-off", Topology::Cluster, Cure::None, 1),
+    config("sentinel", Topology::Sentinel, Cure::Defaults, 1),
+    config("sentinel-three", Topology::Sentinel, Cure::Defaults, 2),
+    config("cluster", Topology::Cluster, Cure::Defaults, 1),
 ];
 
 impl Config {
-    pub fn faults(&self, atomic_migration: bool) -> Vec<Fault> {
-        if self.proxied {
-            return self.proxied_faults(atomic_migration);
-        }
-        let mut faults =
-            vec![FreezePrimary, PauseWrites, FillMemory, KillConnections, KillReplica, FreezeReplica, CutReplication];
-        faults.extend(match self.topology {
-            Topology::Standalone => [Snapshot, StopPrimary, HandOver].as_slice(),
-            Topology::Sentinel => &[KillAndFailOver, LagAndFailOver],
-            Topology::Cluster => &[KillAndFailOver, LagAndFailOver, HandOver, Reshard],
-        });
-        if self.topology == Topology::Cluster && atomic_migration {
-            faults.push(ReshardAtomically);
-        }
-        match self.cure {
-            Cure::Journal => faults.extend([KillPrimary, Evict]),
-            Cure::Aof | Cure::Grace => faults.push(KillPrimary),
-            // `WAIT` cannot cover a primary that comes straight back empty: its replicas copy it.
-            Cure::Wait | Cure::Confirm | Cure::None => faults.extend([FreezeAndFailOver, ForceFailover]),
-        }
-        faults
+    /// Whether its servers reach each other through a proxy that can be cut.
+    pub fn is_proxied(&self) -> bool {
+        self.topology != Topology::Standalone
     }
 
-    fn proxied_faults(&self, atomic_migration: bool) -> Vec<Fault> {
-        let mut faults = vec![FreezePrimary, PauseWrites, KillConnections, CutReplication];
-        faults.extend([FreezeReplica, FreezeBothReplicas, RestartReplicaEmpty, RestartReplicaStale]);
-        faults.extend([RestartPrimaryEmpty, RestartPrimaryStale, RestartTwoEmpty]);
-        faults.extend([OrdinaryFailover, FreezeAndFailOver, FreezeReplicaAndFailOver]);
-        faults.extend([PromoteLaggard, PromoteTwice, PromoteBesideEmptyReplica, PromoteAfterMissedFailover]);
-        faults.extend([CutOffPrimary, CutOffWithReplica, TakeOverBesideReplica]);
-        if self.topology == Topology::Cluster {
-            faults.extend([HandOver, Reshard, ReshardInGrace, ReshardAndLoseTarget]);
-            faults.extend(atomic_migration.then_some(ReshardAtomically));
+    /// Whether it has jobs, and leases as long as the grace and longer.
+    pub fn tries_defaults(&self) -> bool {
+        self.is_proxied() && !self.tries_confirming
+    }
+
+    pub fn faults(&self, atomic_migration: bool) -> Vec<Fault> {
+        let mut faults = vec![FreezePrimary, PauseWrites, KillConnections, CutReplication, FreezeReplica];
+        if self.tries_confirming {
+            faults.extend([FreezeBothReplicas, RestartReplicaEmpty, RestartReplicaStale]);
+            faults.extend([RestartPrimaryEmpty, RestartPrimaryStale, RestartTwoEmpty]);
+            faults.extend([OrdinaryFailover, FreezeAndFailOver, FreezeReplicaAndFailOver]);
+            faults.extend([PromoteLaggard, PromoteTwice, PromoteBesideEmptyReplica, PromoteAfterMissedFailover]);
+            faults.extend([CutOffPrimary, CutOffWithReplica, TakeOverBesideReplica]);
+            faults.extend(match self.topology {
+                Topology::Cluster => [HandOver, ReshardInGrace, ReshardAndLoseTarget].as_slice(),
+                _ => &[ForceFailover],
+            });
         } else {
-            faults.push(ForceFailover);
+            faults.extend([FillMemory, KillReplica, KillPrimary, HandOver]);
+            faults.extend(match self.cure {
+                Cure::Aof => [Snapshot, StopPrimary].as_slice(),
+                Cure::Journal => &[Snapshot, StopPrimary, Evict],
+                _ => &[Evict, ForeignReplica, CutOffWitnesses, PowerLoss],
+            });
+        }
+        if self.tries_defaults() {
+            faults.extend([KillAndFailOver, LagAndFailOver, FreezeAndFailOver, ForceFailover, FailOverToOtherClock]);
+            faults.extend([CutOffPrimary, CutOneWay, ReplaceBehindWitnesses]);
+        }
+        if self.topology == Topology::Cluster {
+            faults.extend([Reshard].into_iter().chain(atomic_migration.then_some(ReshardAtomically)));
         }
         faults
     }

@@ -103,6 +103,8 @@ pub struct Injection {
     pub fault: Fault,
     /// Until the deployment was whole again.
     pub span: Span,
+    /// When a replica took over; or else when the servers were left alone again.
+    pub ended_us: i64,
     pub took_effect: bool,
 }
 
@@ -111,6 +113,14 @@ impl Injection {
         // It failed to be ordinary, by promoting the replica that was behind.
         if self.fault == Fault::OrdinaryFailover && !self.took_effect { Impact::Loss } else { self.fault.impact() }
     }
+}
+
+/// A job has been told, at that time, that it holds until the deadline.
+#[derive(Clone, Debug)]
+pub struct Renewal {
+    pub key: String,
+    pub at_us: i64,
+    pub deadline_us: i64,
 }
 
 /// When each stage of an ordinary failover was first seen.
@@ -178,6 +188,9 @@ pub enum Seen {
     PipelinedTry,
     /// `NOREPLICAS` or `LOCKUNCONFIRMED`.
     Unconfirmed,
+    LongGrant,
+    /// Another primary has renewed its hold, during a grace.
+    JobWentOnInGrace,
 }
 
 #[derive(Debug, Default)]
@@ -201,6 +214,11 @@ pub struct History {
     /// The steps of the faults, each with its time.
     pub notes: Vec<(i64, String)>,
     pub failovers: Vec<Failover>,
+    /// When every node refused a free lock, and one of them said why.
+    pub refusals: Vec<(i64, String)>,
+    pub renewals: Vec<Renewal>,
+    /// The last renewal of each job whose hold ran out.
+    pub lost_jobs: Vec<Renewal>,
     /// The patient waiters that have not been granted yet, by owner, each with when it began.
     pub waiting: BTreeMap<String, i64>,
     /// Waiters and locks that were still there long after a fault had ended.

@@ -14,8 +14,13 @@ pub const QUIET: [&str; 2] = ["quiet-1", "quiet-2"];
 /// Its one client waits for it while holding it.
 pub const DEADLOCKED: &str = "deadlocked";
 
-/// No `ttl`, `MINHOLD` or `MAXHOLD` of the workload is longer.
+/// No `ttl`, `MINHOLD` or `MAXHOLD` of the workers is longer.
 pub const LONGEST_LEASE_MS: i64 = 1200;
+/// For the defaults. Below about 13 s no short hold could outlast a failover.
+pub const GRACE_MS: i64 = 15_000;
+pub const LONG_LEASE_MS: i64 = 25_000;
+/// The jobs' keys, and their `ttl`.
+pub const JOBS: [(&str, i64); 2] = [("short-job", GRACE_MS), ("long-job", LONG_LEASE_MS)];
 
 pub fn busy() -> impl Iterator<Item = String> {
     TAGS.into_iter().flat_map(|tag| BUSY.map(|name| format!("{tag}{name}")))

@@ -6,12 +6,14 @@ use fastrand::Rng;
 
 use crate::check::idle_tags;
 use crate::client::World;
+use crate::config::{Cure, Topology};
 use crate::history::{Injection, Span, now_us};
 use crate::keys::TAGS;
-use crate::servers::{Blow, Deployment, Fault, Shard, audit, eventually, within};
+use crate::servers::{Blow, Deployment, Fault, Shard, audit, eventually, grants_long, within};
 
-/// How long waiters and locks get to drain once a fault has ended. The longest lease is about a second.
+/// How long waiters and locks get to drain once a fault has ended. No lease is as long.
 pub const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
+const WRITE_OFF_PATIENCE: Duration = Duration::from_secs(75);
 const TRIES_PER_FAULT: usize = 10;
 /// For 2 s, Redis Cluster lets a node win again with the votes of its last election, in an epoch that nobody accepts.
 /// Its next election is two failovers away.
@@ -75,11 +77,17 @@ impl<'a> Nemesis<'a> {
     }
 
     fn inject(&mut self, blow: &Blow) -> bool {
+        // After a failover, long leases are back later than short ones. Now and then the next one waits for them.
+        if self.world.cure == Cure::Defaults && blow.fault.promotes() && blow.pick.is_multiple_of(5) {
+            let primary = self.deployment.shard_of(blow.tag, &self.shards).primary;
+            assert!(within(WRITE_OFF_PATIENCE, || grants_long(primary, blow.tag)), "long leases never came back");
+        }
         let (fault, recorder, from_us) = (blow.fault, &self.world.recorder, now_us());
-        let took_effect = blow.strike(self.deployment, &self.shards, self.world);
+        let (took_effect, promoted_us) = blow.strike(self.deployment, &self.shards, self.world);
+        let ended_us = promoted_us.unwrap_or_else(now_us);
         self.settle(fault.promotes().into());
         let (span, settled) = (Span::since(from_us), Instant::now());
-        recorder.lock().injections.push(Injection { fault, span, took_effect });
+        recorder.lock().injections.push(Injection { fault, span, ended_us, took_effect });
         // At once, because a replica's mistake is gone when the lease is; and again when the clients are back.
         self.shards.iter().for_each(|shard| audit::compare_digests(shard, recorder));
         self.deployment.await_service(&self.shards);
@@ -87,7 +95,7 @@ impl<'a> Nemesis<'a> {
         within(DRAIN_PATIENCE, || idle_tags(&recorder.lock(), Span::since(span.until_us)).is_empty());
         self.settle(0);
         audit::compare_digests(self.deployment.shard_of(blow.tag, &self.shards), recorder);
-        if fault.promotes() && matches!(self.deployment, Deployment::Cluster(..)) {
+        if fault.promotes() && self.deployment.topology() == Topology::Cluster {
             std::thread::sleep(REST_AFTER_ELECTION.saturating_sub(settled.elapsed()));
         }
         took_effect
@@ -98,7 +106,12 @@ impl<'a> Nemesis<'a> {
         let shards = self.deployment.settle();
         if shards.iter().filter(|shard| !self.shards.contains(shard)).count() > planned {
             let (fault, span) = (Fault::UnplannedFailover, Span::since(self.settled_us));
-            self.world.recorder.lock().injections.push(Injection { fault, span, took_effect: true });
+            self.world.recorder.lock().injections.push(Injection {
+                fault,
+                span,
+                ended_us: span.until_us,
+                took_effect: true,
+            });
         }
         (self.shards, self.settled_us) = (shards, now_us());
     }

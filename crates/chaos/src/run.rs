@@ -11,6 +11,7 @@ use crate::check::{self, Verdict};
 use crate::client::{Client, Habit, Role, Route, World};
 use crate::config::{Config, Cure};
 use crate::history::History;
+use crate::keys::TAGS;
 use crate::nemesis::{DRAIN_PATIENCE, Nemesis, schedule};
 use crate::servers::{Deployment, Fault, audit, within};
 
@@ -48,10 +49,9 @@ impl Outcome {
 pub fn run(config: Config, plan: &Plan) -> Outcome {
     let start = Instant::now();
     let cure = if plan.without_cure { Cure::None } else { config.cure };
-    let mut world = World::new(cure, config.topology.replicas_each());
+    let mut world = World::new(cure);
     world.store.unfenced = plan.without_cure;
-    let start_servers = if config.proxied { Deployment::start_proxied } else { Deployment::start };
-    let mut deployment = start_servers(config.topology, &format!("{}\n{}", cure.server_settings(), plan.settings));
+    let mut deployment = Deployment::start(config, &format!("{}\n{}", cure.server_settings(), plan.settings));
 
     let finished = under_load(&mut deployment, &world, config, plan) && survives(|| wind_up(&deployment, &world));
     let servers = deployment.nodes().iter().chain(deployment.sentinels());
@@ -75,7 +75,7 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
     thread::scope(|scope| {
         let spawn_client = |(number, role)| {
             // Sentinel is a second late with its news, and by then most lost leases have run out.
-            let asks_around = matches!(role, Role::Sweeper(_, Habit::Restless));
+            let asks_around = matches!(role, Role::Sweeper(_, Habit::Restless) | Role::Tenant(_, Habit::Restless));
             let route = if asks_around { Route::Servers(deployment.ports()) } else { deployment.route() };
             let mut client = Client::new(world, route, rng.u64(..));
             scope.spawn(move || client.play(role, &format!("c{number}")))
@@ -84,6 +84,11 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
         let running = || !world.stopping.load(Ordering::Relaxed);
         let watch = |port| scope.spawn(move || audit::watch_ttls(port, &world.recorder, running));
         threads.extend(deployment.ports().into_iter().map(watch));
+        let probe =
+            |(tag, ports): (_, Vec<_>)| scope.spawn(move || audit::watch_grants(&ports, tag, &world.recorder, running));
+        threads.extend(
+            TAGS.into_iter().filter(|_| world.cure == Cure::Defaults).map(|tag| (tag, deployment.ports())).map(probe),
+        );
 
         let finished = survives(|| {
             Nemesis::new(deployment, world).inject_all(&blows, plan.operations);

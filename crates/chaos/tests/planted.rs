@@ -5,7 +5,7 @@ use chaos::client::Store;
 use chaos::config::{CONFIGS, Config, Cure};
 use chaos::evidence::stories;
 use chaos::history::{
-    Call, Claim, Counter, Failover, History, Injection, Rejection, SHARED, Seen, Span, Ticket, TtlSample,
+    Call, Claim, Counter, Failover, History, Injection, Rejection, Renewal, SHARED, Seen, Span, Ticket, TtlSample,
 };
 use chaos::keys::TAGS;
 use chaos::nemesis::schedule;
@@ -48,7 +48,7 @@ fn rejected_at(at_us: i64) -> Vec<Rejection> {
 }
 
 fn with_fault(mut history: History, fault: Fault, from_us: i64, until_us: i64) -> History {
-    history.injections.push(Injection { fault, span: span(from_us, until_us), took_effect: true });
+    history.injections.push(Injection { fault, span: span(from_us, until_us), ended_us: until_us, took_effect: true });
     history
 }
 
@@ -186,10 +186,8 @@ fn each_cure_answers_for_its_own_checks_across_a_loss() {
     history.store_counter.increments = tickets(&[(1, 0, 10), (1, 40, 50)]);
     history.redis_counter.increments = tickets(&[(1, 0, 10), (1, 40, 50)]);
     use Check::*;
-    for cure in [Cure::Aof, Cure::Wait] {
-        assert_eq!(broken_under(cure, &history), [Limit, FenceOrder, Succession, StoreCounter, RedisCounter, Lease]);
-    }
-    assert_eq!(broken_under(Cure::Grace, &history), [Limit, FenceOrder, Succession, StoreCounter]);
+    assert_eq!(broken_under(Cure::Aof, &history), [Limit, FenceOrder, Succession, StoreCounter, RedisCounter, Lease]);
+    assert_eq!(broken_under(Cure::Defaults, &history), [Limit, FenceOrder, Succession, StoreCounter]);
     assert_eq!(broken_under(Cure::None, &history), [FenceOrder, StoreCounter]);
     assert_eq!(judge(&history, Cure::None).unpromised_double_grants(), 1);
 }
@@ -207,14 +205,27 @@ fn only_a_loss_during_the_holds_excuses_a_double_grant() {
 }
 
 #[test]
-fn grace_is_excused_by_a_second_primary_alone() {
-    let double_grant =
-        |cure, fault| broken_under(cure, &with_fault(claims(&[(1, 1, 20, 50), (1, 2, 40, 60)]), fault, 25, 30));
-    for fault in [Fault::KillPrimary, Fault::KillAndFailOver, Fault::LagAndFailOver, Fault::HandOver] {
-        assert_eq!(double_grant(Cure::Grace, fault), [Check::Limit]);
+fn a_refusal_that_outlasts_its_fault() {
+    let refused_at = |fault, seconds: i64| {
+        let history = History { refusals: vec![(20 + seconds * 1_000_000, "grace".into())], ..History::default() };
+        broken_under(Cure::Defaults, &with_fault(history, fault, 10, 20))
+    };
+    for (fault, longest) in [(Fault::HandOver, 5), (Fault::PowerLoss, 15), (Fault::KillAndFailOver, 25)] {
+        assert_eq!((refused_at(fault, longest), refused_at(fault, longest + 1)), (vec![], vec![Check::Resume]));
     }
-    assert_eq!(double_grant(Cure::Grace, Fault::UnplannedFailover), []);
-    assert_eq!(double_grant(Cure::Wait, Fault::UnplannedFailover), [Check::Limit]);
+    assert_eq!(refused_at(Fault::KillReplica, 0), [Check::Resume]);
+}
+
+#[test]
+fn a_job_that_is_lost_with_time_to_spare() {
+    let lost = |fault, deadline_us| {
+        let last = vec![Renewal { key: "k".into(), at_us: 0, deadline_us }];
+        let history = History { renewals: last.clone(), lost_jobs: last, ..History::default() };
+        broken_under(Cure::Defaults, &with_fault(history, fault, 1_000_000, 3_000_000))
+    };
+    assert_eq!(lost(Fault::KillAndFailOver, 14_000_000), [Check::Jobs]);
+    assert_eq!(lost(Fault::KillAndFailOver, 13_999_999), []);
+    assert_eq!(lost(Fault::KillPrimary, 13_999_999), [Check::Jobs]);
 }
 
 #[test]
@@ -225,10 +236,12 @@ fn a_tie_must_last_through_a_stall_but_not_a_move() {
 }
 
 #[test]
-fn no_fault_excuses_a_double_grant_that_was_confirmed() {
-    for fault in config("cluster-confirm").faults(true).into_iter().chain([Fault::UnplannedFailover]) {
-        let history = with_fault(claims(&[(1, 1, 20, 50), (1, 2, 40, 60)]), fault, 25, 30);
-        assert_eq!(broken_under(Cure::Confirm, &history), [Check::Limit], "{fault:?}");
+fn no_fault_excuses_a_double_grant_with_the_defaults_or_confirmed_grants() {
+    for config in ["cluster", "cluster-confirm"].map(config) {
+        for fault in config.faults(true).into_iter().chain([Fault::UnplannedFailover]) {
+            let history = with_fault(claims(&[(1, 1, 20, 50), (1, 2, 40, 60)]), fault, 25, 30);
+            assert_eq!(broken_under(config.cure, &history), [Check::Limit], "{fault:?}");
+        }
     }
 }
 
@@ -282,7 +295,7 @@ fn a_twin_meets_the_same_faults_for_as_long_as_it_runs() {
     let blows = |name: &str, seed, rounds| {
         schedule(&config(name).faults(true), rounds, &mut Rng::with_seed(config(name).seed(seed)))
     };
-    for name in ["sentinel-confirm", "cluster-confirm"] {
+    for name in ["sentinel", "cluster", "sentinel-confirm", "cluster-confirm"] {
         let twin = format!("{name}-off");
         assert_eq!(config(&twin).cure, Cure::None);
         assert!(blows(name, 1, 3).starts_with(&blows(&twin, 1, 1)));
@@ -291,14 +304,14 @@ fn a_twin_meets_the_same_faults_for_as_long_as_it_runs() {
 }
 
 fn gaps_in(history: &History, cure: Cure) -> Vec<String> {
-    gaps(history, Config { cure, ..config("cluster-wait") }, &[Fault::Reshard], &judge(history, cure))
+    gaps(history, Config { cure, ..config("cluster") }, &[Fault::Reshard], &judge(history, cure))
 }
 
 fn complete_history() -> History {
     let mut history = with_fault(grants(&[(1, 2, 3), (2, 4, 5), (3, 6, 7)]), Fault::Reshard, 0, 1);
     history.grants.iter_mut().zip(TAGS).for_each(|(grant, tag)| grant.key = format!("{tag}k"));
-    unseen(&history, config("sentinel-async"), &[]).into_iter().for_each(|what| history.saw(what));
-    assert!(gaps_in(&history, Cure::Wait).is_empty());
+    unseen(&history, config("sentinel-off"), &[]).into_iter().for_each(|what| history.saw(what));
+    assert!(gaps_in(&history, Cure::Defaults).is_empty());
     history
 }
 
@@ -321,14 +334,14 @@ fn grants_must_resume_on_every_shard_after_each_fault() {
 fn a_run_without_one_kind_of_grant_is_vacuous() {
     let mut history = complete_history();
     history.seen.remove(&Seen::SemaphoreGrant);
-    assert_eq!(gaps_in(&history, Cure::Wait), ["SemaphoreGrant never happened"]);
+    assert_eq!(gaps_in(&history, Cure::Defaults), ["SemaphoreGrant never happened"]);
 }
 
 #[test]
 fn a_run_whose_fault_did_nothing_is_vacuous() {
     let mut history = complete_history();
     history.injections[0].took_effect = false;
-    assert_eq!(gaps_in(&history, Cure::Wait), ["Reshard never took effect"]);
+    assert_eq!(gaps_in(&history, Cure::Defaults), ["Reshard never took effect"]);
 }
 
 #[test]

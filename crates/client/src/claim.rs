@@ -1,8 +1,6 @@
 //! The hold that we ask for, and the commands that concern it.
 
 use std::collections::HashSet;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::{Cmd, Value};
@@ -36,7 +34,7 @@ pub struct Claim {
     pub owner: String,
     pub terms: Terms,
     /// It only shrinks, to what the server allows.
-    ttl_ms: AtomicU64,
+    ttl: Duration,
 }
 
 pub struct Grant {
@@ -60,29 +58,16 @@ impl Claim {
         keys.retain(|key| seen.insert(key.clone()));
         terms.min_hold.take_if(|time| time.as_millis() == 0);
         let ttl = terms.ttl.unwrap_or(DEFAULT_TTL).min(terms.max_hold.unwrap_or(Duration::MAX));
-        let ttl_ms = AtomicU64::new(ttl.as_millis().try_into().unwrap_or(u64::MAX));
-        Self { keys, owner: uuid::Uuid::new_v4().to_string(), terms, ttl_ms }
+        let ttl = Duration::from_millis(ttl.as_millis().try_into().unwrap_or(u64::MAX));
+        Self { keys, owner: uuid::Uuid::new_v4().to_string(), terms, ttl }
     }
 
     pub fn ttl(&self) -> Duration {
-        Duration::from_millis(self.ttl_ms.load(Relaxed))
+        self.ttl
     }
 
     pub fn is_exclusive(&self) -> bool {
         self.terms.limit() == 1
-    }
-
-    /// The longest `ttl` that the server takes, if it has refused ours as too long.
-    ///
-    /// The error names our `ttl` and the grace. Reading it there spares a user that may only lock the need for `CONFIG`.
-    pub fn ttl_allowed_by(&self, refusal: &Failure) -> Option<Duration> {
-        let text = refusal.detail_of("LOCKUNSAFE").filter(|text| text.contains("lock.failover-grace"))?;
-        let numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-        numbers.map(Duration::from_millis).find(|time| *time < self.ttl())
-    }
-
-    pub fn shorten_ttl(&self, ttl: Duration) {
-        self.ttl_ms.fetch_min(ttl.as_millis() as u64, Relaxed);
     }
 
     /// The keys, for a message.

@@ -22,6 +22,7 @@ const SPARE_BATCH_BYTES: usize = 4096;
 pub struct Committed {
     pub next_lapse: Option<Micros>,
     pub ended: SmallVec<[Fence; 2]>,
+    pub has_orphans: bool,
 }
 
 /// Applies the changes, sets the key's expiry, and replicates.
@@ -36,7 +37,7 @@ pub fn commit(
         for change in changes {
             encoding::append(&mut batch, &change);
             checkpoint(Phase::Commit);
-            apply(state, open.lock_mut(), key, change, &mut committed.ended);
+            apply(state, open.lock_mut(), key, change, &mut committed);
             checkpoint(Phase::Commit);
         }
         committed.next_lapse = open.lock().next_lapse().map(|(time, _)| time);
@@ -58,7 +59,8 @@ pub fn commit(
 }
 
 /// Alters the lock, and keeps the fence counter, the log, the keep-alive bindings and safety in step with it.
-fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, ended: &mut SmallVec<[Fence; 2]>) {
+fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, committed: &mut Committed) {
+    let Committed { ended, has_orphans, .. } = committed;
     let State { fences, history, keepalive, settings, safety, outbox, .. } = state;
     fences.raise(change.fence());
     let leased = match &change {
@@ -68,11 +70,18 @@ fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, ended: &
             let is_tightened = old.fence != lease.fence;
             let is_orphaned = old.is_bound() && lease.binding == Binding::Orphaned;
             let shortened = (lease.deadline < old.deadline).then_some(old.deadline);
+            *has_orphans |= is_orphaned;
             if is_tightened {
                 ended.push(old.fence);
             }
             if is_tightened || is_orphaned || shortened.is_some() {
                 safety.cut(outbox.new_ticket(), shortened);
+            }
+            // A successor allows for a keep-alive connection that has closed, but not for one with a shorter `ttl`.
+            let is_rebound =
+                matches!((old.terms().binding, lease.binding), (Binding::Open(a), Binding::Open(b)) if b < a);
+            if is_tightened || is_rebound || shortened.is_some() {
+                safety.cut_on_key(key, outbox.new_ticket(), if is_tightened { Micros::MAX } else { old.next_lapse() });
             }
             *serial
         }),

@@ -67,9 +67,33 @@ pub enum Error {
     Restoring,
     #[error("LOCKUNSAFE lock.confirm-replicas is set, and inside MULTI or a script a reply cannot wait for replicas")]
     CannotConfirm,
-    #[error("LOCKUNSAFE the ttl of {0} ms is above lock.failover-grace, which is {1} ms")]
-    TtlAboveGrace(u64, u64),
-    #[error("NOREPLICAS lock.confirm-replicas is {0}, and the number of replicas online is {1}")]
+    #[error(
+        "LOCKUNSAFE a lease above {0} ms, or a tightening, must wait for the replicas, and inside MULTI or a script a reply \
+         cannot wait; send the command by itself, or raise lock.failover-grace"
+    )]
+    CannotReplicate(u64),
+    #[error(
+        "LOCKUNSAFE this node was out of step when it was promoted, so holds that it lacks may last for {0} ms more; wait, \
+         or make sure that no holder is at work and send LOCK.RESUME"
+    )]
+    OutOfStep(u64),
+    #[error("NOREPLICAS this node cannot be sure that it is the primary: {0}")]
+    NoLead(String),
+    #[error("NOREPLICAS the old primary may have let this hold lapse, so it cannot be relied on or renewed")]
+    MayHaveLapsed,
+    #[error(
+        "NOREPLICAS a lease above {grace_ms} ms must be on every replica, and one is away or there has just been a \
+         failover; ask for less, wait up to {left} ms, or if the node is gone for good, send LOCK.RESUME"
+    )]
+    LongLeaseMustWait { grace_ms: u64, left: u64 },
+    #[error(
+        "NOREPLICAS a tightened or shortened hold on this key must be on every replica first; wait up to {0} ms, or if a \
+         node is gone for good, send LOCK.RESUME"
+    )]
+    CutMustWait(u64),
+    #[error(
+        "NOREPLICAS lock.confirm-replicas is set, and of the {0} replicas that must confirm, {1} are online and able to"
+    )]
     TooFewReplicas(usize, usize),
     #[error("NOREPLICAS this primary has not yet proved that it has every confirmed grant")]
     Unproven,
@@ -77,6 +101,11 @@ pub enum Error {
     InGrace(u64),
     #[error("NOREPLICAS too few replicas acknowledged within lock.confirm-timeout")]
     NotConfirmed,
+    #[error(
+        "NOREPLICAS a lease above {0} ms, or one that follows a tightening or a shortening, must be on every replica, and \
+         one has not acknowledged within lock.confirm-timeout; try again, or ask for less"
+    )]
+    NotOnEveryReplica(u64),
     #[error(
         "LOCKUNCONFIRMED the command has run, but too few replicas have acknowledged it, so a failover may undo it"
     )]
@@ -91,4 +120,13 @@ pub enum Error {
     Vanished,
     #[error("TRYAGAIN this server can no longer serve the wait: {0}")]
     Unserved(String),
+}
+
+impl Error {
+    /// Whether it is a `NOREPLICAS` that was given at once.
+    pub(crate) fn is_for_lack_of_nodes(&self) -> bool {
+        use Error::*;
+        matches!(self, TooFewReplicas(..) | InGrace(_) | Unproven | NoLead(_) | MayHaveLapsed)
+            || matches!(self, LongLeaseMustWait { .. } | CutMustWait(_))
+    }
 }

@@ -20,14 +20,9 @@ pub struct FastPath<'a, S> {
 }
 
 impl<S: Server> FastPath<'_, S> {
-    /// `steady` reads that clock, which only a grace needs.
+    /// `steady` reads that clock, which only a grace or a lead needs.
     #[inline(always)]
-    pub fn acquire(
-        self,
-        client: ClientId,
-        request: PlainAcquire<'_>,
-        steady: impl FnOnce() -> Micros,
-    ) -> Option<Grant> {
+    pub fn acquire(self, client: ClientId, request: PlainAcquire<'_>, steady: impl Fn() -> Micros) -> Option<Grant> {
         if !self.state.safety.may_grant_at_once(request.ttl, steady)
             || self.state.fences.exhausted()
             || !self.is_quiet(request.key)

@@ -13,7 +13,9 @@ mod glob;
 mod history;
 mod invariants;
 pub mod journal;
+mod longest;
 mod notice;
+mod numbers;
 pub mod parse;
 mod promises;
 mod reply;
@@ -50,10 +52,10 @@ use encoding::Malformed;
 use journal::Facts;
 use request::Address;
 use rules::deadlock::Search;
-use safety::{Beat, Heard, Report, Ticket};
+use safety::{Beat, ClusterView, Heard, Letter, Report, Ticket};
 use state::State;
 use step::Step;
-use wait::outbox::Promise;
+use wait::outbox::{Lane, Promise};
 
 pub struct Engine {
     state: State,
@@ -118,7 +120,8 @@ impl Engine {
     /// The command of a `LOCK.EXEC` has run and given this reply, which is to wait for the replicas.
     pub fn handle_write(&mut self, client: ClientId, reply: &[u8], now: Now) {
         let (address, answer) = (Address::Blocked(client), Ok(Reply::Wire(reply.into())));
-        let promise = Promise { address, answer, holds: Default::default(), sync: 0, since: now.steady };
+        let promise =
+            Promise { address, answer, holds: Default::default(), sync: 0, lane: Lane::Usual, since: now.steady };
         let ticket = self.state.outbox.new_ticket();
         self.state.keep_back(ticket, promise);
     }
@@ -128,7 +131,8 @@ impl Engine {
         self.state.safety.waits_for_replicas()
     }
 
-    /// Whether [`Self::handle_report`] is due. To be asked each time that the server is about to sleep.
+    /// Whether [`Self::handle_report`] is due. To be asked at each tick, and before each [`Self::handle_timeout`];
+    /// while replicas confirm, also each time that the server is about to sleep.
     pub fn poll_report(&self, steady: Micros) -> bool {
         self.state.wants_report(steady)
     }
@@ -143,14 +147,50 @@ impl Engine {
         self.state.safety.hear_beat(beat, now)
     }
 
-    /// Whether [`Self::handle_slots`] is due. To be asked a few times a second, in a cluster.
-    pub fn poll_slots(&self, steady: Micros) -> bool {
-        self.state.safety.wants_slots(steady)
+    /// If a roll call is due, how many beats [`Self::handle_question`] has. Nothing else may be streamed between them.
+    pub fn poll_roll_call(&mut self, steady: Micros) -> usize {
+        let count = self.state.safety.begin_roll_call(steady);
+        self.state.plan_confirming(steady);
+        count
     }
 
-    /// Given this node's slots, and those of them that are moving away, gives a message for all the other nodes.
-    pub fn handle_slots(&mut self, owned: &Slots, leaving: &Slots, steady: Micros) -> Option<Vec<u8>> {
-        self.state.safety.take_slots(owned, leaving, steady)
+    /// The roll call's next beat, to be streamed by itself at this offset.
+    pub fn handle_question(&mut self, offset: u64) -> Option<Beat> {
+        self.state.safety.take_question(offset)
+    }
+
+    /// This replica could not apply a change from its primary. Gives whether it must close its link, to be asked anew.
+    pub fn handle_divergence(&mut self, now: Now) -> bool {
+        self.state.safety.diverged(now)
+    }
+
+    /// Whether [`Notice::Hello`] is wanted.
+    pub fn wants_hellos(&self) -> bool {
+        self.state.safety.wants_hellos()
+    }
+
+    pub fn has_sentinels(&self) -> bool {
+        self.state.safety.has_sentinels()
+    }
+
+    /// Whether [`Self::handle_view`] is due. To be asked a few times a second, in a cluster.
+    pub fn poll_view(&self, steady: Micros) -> bool {
+        self.state.safety.wants_view(steady)
+    }
+
+    /// Gives the messages for the cluster's other nodes. `has_keys` tells whether this node has any key in a slot.
+    pub fn handle_view(&mut self, view: &ClusterView, has_keys: impl Fn(u16) -> bool, now: Now) -> Vec<Letter> {
+        self.state.watching_doubt(now, |safety| safety.take_view(view, has_keys, now))
+    }
+
+    /// The longest promise that counts as short.
+    pub fn grace(&self) -> Micros {
+        self.state.safety.grace()
+    }
+
+    /// The error that every promise gets, if the cause is that the failover system does not name this primary.
+    pub fn lead_error(&self, steady: Micros) -> Option<Error> {
+        self.state.safety.check_lead(steady).err().filter(|_| self.state.safety.is_primary())
     }
 
     /// Whether the journal is to be synced, with [`Self::facts`] in it. [`Notice::Synced`] gives the ticket back.

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::fences::Fence;
 use crate::journal::{Facts, Found};
 use crate::request::{Address, Request};
-use crate::safety::{JournalState, NodeId, Ticket};
+use crate::safety::{Hello, JournalState, NodeId, Ticket};
 use crate::settings::Settings;
 use crate::state::State;
 use crate::time::{Micros, Now, from_ms};
@@ -41,7 +41,11 @@ pub enum Notice {
     },
     FenceLoaded(Fence),
     /// What a primary has found in its journal. It comes after [`Notice::Promoted`].
-    Recovered(Found, Facts),
+    Recovered(Found, Box<Facts>),
+    /// What a server that has started as a replica has found in its journal.
+    Remembered(Found, Box<Facts>),
+    /// A restart or a full sync has taken long promises from this replica, of which the last ends at this wall time.
+    LostPromises(Micros),
     Journal(JournalState),
     /// The sync that [`crate::Engine::poll_sync`] asked for has ended.
     Synced(Ticket),
@@ -56,7 +60,17 @@ pub enum Notice {
     Link {
         is_online: bool,
     },
-    /// Another node of the cluster has sent what [`crate::Engine::handle_slots`] gave it.
+    /// This replica's link to its primary has come up, or gone down.
+    PrimaryLink {
+        is_up: bool,
+    },
+    /// A Sentinel's hello was read at the steady time `at`. `is_own` says that the address in it is this node's.
+    Hello {
+        hello: Box<Hello>,
+        is_own: bool,
+        at: Micros,
+    },
+    /// Another node of the cluster has sent what [`crate::Engine::handle_view`] gave it.
     Told(NodeId, Vec<u8>),
     Configured(Settings),
     /// Also at start-up, once the data is loaded.
@@ -83,6 +97,18 @@ impl Notice {
 
 impl State {
     pub fn take_notice(&mut self, notice: Notice, now: Now) {
+        let concerns_group = matches!(
+            notice,
+            Notice::Tick
+                | Notice::Recovered(..)
+                | Notice::Remembered(..)
+                | Notice::LostPromises(_)
+                | Notice::Loading
+                | Notice::Promoted
+                | Notice::Demoted
+                | Notice::Hello { .. }
+                | Notice::Configured(_)
+        );
         match notice {
             Notice::Disconnected(client) => {
                 self.abandon(Address::Blocked(client), now);
@@ -116,8 +142,10 @@ impl State {
             }
             Notice::FenceLoaded(fence) => self.fences.raise(fence),
             Notice::Recovered(found, facts) => {
-                self.safety.recovered(found, facts, from_ms(self.settings.max_ttl_ms), now);
+                self.safety.recovered(found, *facts, from_ms(self.settings.max_ttl_ms), now);
             }
+            Notice::Remembered(found, facts) => self.safety.remembered(found, *facts, now),
+            Notice::LostPromises(until) => self.safety.lost_promises(until),
             Notice::Journal(journal) => {
                 self.safety.journal_changed(journal);
                 self.plan_confirming(now.steady);
@@ -142,7 +170,17 @@ impl State {
                 self.removals.cancel_flush();
                 self.safety.loading(now);
             }
-            Notice::Link { is_online } => self.safety.link_changed(is_online),
+            Notice::Link { is_online } => {
+                self.safety.link_changed(is_online);
+                self.plan_confirming(now.steady);
+            }
+            Notice::PrimaryLink { is_up } => self.safety.primary_link_changed(is_up, now),
+            Notice::Hello { hello, is_own, at } => {
+                self.watching_doubt(now, |safety| safety.hello(&hello, is_own, at, now));
+                if self.safety.take_stale_bindings() {
+                    self.relocate(|db| Some(Some(db)));
+                }
+            }
             Notice::Told(sender, message) => self.safety.told(sender, &message, now.steady),
             Notice::Configured(settings) => self.configure(settings, now),
             Notice::Tick => {
@@ -155,12 +193,15 @@ impl State {
                 self.plan_recheck();
             }
         }
+        if concerns_group {
+            self.safety.note_group(now.steady);
+        }
     }
 
     /// Ends a wait with nothing gained, and no answer.
     pub fn abandon(&mut self, address: Address, now: Now) {
         if let Some((ticket, promise)) = self.outbox.take(address) {
-            self.fail_promise(ticket, &promise.holds);
+            self.fail_promise(ticket, &promise.holds, promise.lane);
         } else if let Address::Blocked(client) = address
             && let Some(inbox) = self.outbox.inboxes.read_by(client)
         {
@@ -235,6 +276,7 @@ impl State {
         let error = Error::Unserved("it is now a replica".into());
         mem::take(&mut self.queues).blocked().for_each(|address| self.outbox.send(address, Err(error.clone())));
         self.fail_all_promises(&error);
+        self.outbox.forget_stamps();
         (self.agenda, self.searches, self.unconfirmed) = Default::default();
         self.outbox.inboxes.heard_elsewhere(None);
         self.outbox.inboxes.plan(&mut self.agenda);

@@ -236,3 +236,10 @@ pub enum Until {
     Ended(Fence),
     After(Fence),
 }
+
+impl Acquire {
+    /// `MINHOLD` is promised time too. `MAXHOLD` is not.
+    pub(crate) fn promised_length(&self) -> Micros {
+        self.ttl.max(self.min_hold)
+    }
+}

@@ -106,7 +106,7 @@ impl State {
         let Self { history, queues, .. } = self;
         let (waits, confirmations) = (history.waits.percentiles(), history.confirmations.percentiles());
         let inboxes = &self.outbox.inboxes;
-        vec![
+        let mut fields = vec![
             ("grants", history.grants),
             ("handovers", history.waits.all.count),
             ("refusals", history.refusals),
@@ -148,6 +148,8 @@ impl State {
             ("noreplicas", history.no_replicas),
             ("last_fence", self.fences.last()),
             ("grace_ms_left", self.safety.grace_left(now.steady).div_ceil(1000)),
-        ]
+        ];
+        fields.extend(self.safety.statistics(now));
+        fields
     }
 }

@@ -1,6 +1,6 @@
 //! A Redis Cluster.
 
-use crate::{Port, Reply, Server, wait_until};
+use crate::{Port, Reply, Server, ServerBuilder, wait_until};
 
 const SLOTS: usize = 16384;
 
@@ -13,7 +13,20 @@ impl Cluster {
     /// Returns once every node knows every other and all slots are served.
     pub fn start(primaries: usize, with_replicas: bool, config: &str) -> Self {
         let count = if with_replicas { primaries * 2 } else { primaries };
-        let cluster = Self { nodes: (0..count).map(|_| start_node(config)).collect() };
+        Self::form((0..count).map(|_| Self::node(Server::builder().config(config))).collect(), primaries, "127.0.0.1")
+    }
+
+    /// Starts a node that belongs to no cluster yet.
+    pub fn node(builder: ServerBuilder) -> Server {
+        let bus = Port::reserve();
+        let mut node = builder.config(format!("cluster-enabled yes\ncluster-port {}", bus.number)).start();
+        node.spare_ports.push(bus);
+        node
+    }
+
+    /// The nodes after the `primaries` become their replicas, in turn. They reach each other at `host`.
+    pub fn form(nodes: Vec<Server>, primaries: usize, host: &str) -> Self {
+        let (count, cluster) = (nodes.len(), Self { nodes });
         for (i, node) in cluster.nodes.iter().enumerate() {
             let mut client = node.client();
             client.ok(format!("CLUSTER SET-CONFIG-EPOCH {}", i + 1));
@@ -24,21 +37,22 @@ impl Cluster {
                     (i + 1) * SLOTS / primaries - 1
                 ));
             }
-            for other in &cluster.nodes[..i] {
-                client.ok(format!("CLUSTER MEET 127.0.0.1 {} {}", other.port(), other.spare_ports[0].number));
-            }
+            cluster.nodes[..i].iter().for_each(|other| Self::introduce(node, other, host));
         }
         cluster.wait_for_view(|nodes| nodes.lines().count() == count && !nodes.contains("handshake"));
-        for (i, replica) in cluster.nodes[primaries..].iter().enumerate() {
-            replica.client().ok(format!("CLUSTER REPLICATE {}", cluster.id(i)));
-            replica.wait_for_sync(&cluster.nodes[i]);
-        }
+        let pairs = || cluster.nodes[primaries..].iter().zip((0..primaries).cycle());
+        pairs().for_each(|(replica, i)| replica.client().ok(format!("CLUSTER REPLICATE {}", cluster.id(i))));
+        pairs().for_each(|(replica, i)| replica.wait_for_sync(&cluster.nodes[i]));
         cluster.wait_for_view(|nodes| nodes.matches("slave").count() == count - primaries);
         cluster
     }
 
+    pub fn introduce(node: &Server, other: &Server, host: &str) {
+        node.client().ok(format!("CLUSTER MEET {host} {} {}", other.port(), other.spare_ports[0].number));
+    }
+
     /// Waits until every node reports a sound cluster and a `CLUSTER NODES` that passes `test`.
-    fn wait_for_view(&self, test: impl Fn(&str) -> bool) {
+    pub fn wait_for_view(&self, test: impl Fn(&str) -> bool) {
         for node in &self.nodes {
             let mut client = node.client();
             wait_until("the cluster agrees", || {
@@ -79,14 +93,4 @@ impl Cluster {
             self.nodes[node].client().ok(format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to)));
         }
     }
-}
-
-fn start_node(config: &str) -> Server {
-    let bus = Port::reserve();
-    let mut node = Server::with(&format!(
-        "cluster-enabled yes\ncluster-port {}\ncluster-allow-replica-migration no\n{config}",
-        bus.number
-    ));
-    node.spare_ports.push(bus);
-    node
 }

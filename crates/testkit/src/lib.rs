@@ -5,7 +5,9 @@
 //! such as valgrind. Whatever fails here panics.
 
 mod client;
+pub mod clock;
 mod cluster;
+pub mod network;
 mod paths;
 mod port;
 mod reply;
@@ -16,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use cluster::Cluster;
-pub use paths::{debug_module_path, module_path, project_root, released_module, server_binary};
+pub use paths::{compile, debug_module_path, module_path, project_root, released_module, server_binary};
 pub use port::Port;
 pub use reply::{Grant, Reply};
 pub use sentinel::Sentinel;
@@ -31,7 +33,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
-        std::thread::sleep(Duration::from_millis(3));
+        // What takes seconds need not be asked about so often.
+        std::thread::sleep((start.elapsed() / 50).clamp(Duration::from_millis(3), Duration::from_millis(50)));
     }
 }
 

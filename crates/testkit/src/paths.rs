@@ -44,3 +44,12 @@ fn build_module(profile: &str, args: &[&str]) -> PathBuf {
     let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     project_root().join(target).join(format!("{profile}/libredis_lock{}", env::consts::DLL_SUFFIX))
 }
+
+/// Builds one of the project's C files as a shared library in `dir`.
+pub fn compile(source: &str, dir: &Path) -> PathBuf {
+    let source = project_root().join(source);
+    let library = dir.join(source.file_name().expect("a file")).with_extension("so");
+    let status = Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).status();
+    assert!(status.expect("cc runs").success());
+    library
+}

@@ -1,6 +1,8 @@
 //! A primary and its replicas, watched by Sentinel.
 
-use crate::{Server, wait_until};
+use std::net::IpAddr;
+
+use crate::{Server, ServerBuilder, wait_until};
 
 pub struct Sentinel {
     pub sentinels: Vec<Server>,
@@ -18,22 +20,43 @@ impl Sentinel {
         for _ in 0..replicas {
             nodes.push(nodes[0].replica(config));
         }
-        let (name, port, quorum) = (Self::SERVICE, nodes[0].port(), sentinels / 2 + 1);
+        let pace = [("down-after-milliseconds", 1000), ("failover-timeout", 3000)];
+        Self::watch(nodes, sentinels, "127.0.0.1", &pace)
+    }
+
+    /// Has new Sentinels watch these nodes, of which the first is the primary. They reach it at `host`.
+    pub fn watch(nodes: Vec<Server>, sentinels: usize, host: &str, settings: &[(&str, u32)]) -> Self {
+        let start = |_| Self::builder(host, nodes[0].port(), sentinels / 2 + 1, settings).start();
+        let group = Self { sentinels: (0..sentinels).map(start).collect(), nodes };
+        group.wait_until_ready();
+        group
+    }
+
+    /// For one Sentinel.
+    pub fn builder(host: &str, port: u16, quorum: usize, settings: &[(&str, u32)]) -> ServerBuilder {
+        let name = Self::SERVICE;
+        let names = if host.parse::<IpAddr>().is_ok() { "no" } else { "yes" };
         let builder = Server::builder().sentinel().config(format!(
-            "sentinel monitor {name} 127.0.0.1 {port} {quorum}
-             sentinel down-after-milliseconds {name} 1000
-             sentinel failover-timeout {name} 3000"
+            "sentinel resolve-hostnames {names}
+             sentinel announce-hostnames {names}
+             sentinel monitor {name} {host} {port} {quorum}"
         ));
-        let watchers: Vec<_> = (0..sentinels).map(|_| builder.clone().start()).collect();
-        for watcher in &watchers {
+        let with =
+            |builder: ServerBuilder, (setting, value): &_| builder.config(format!("sentinel {setting} {name} {value}"));
+        settings.iter().fold(builder, with)
+    }
+
+    /// Waits until a failover could succeed.
+    pub fn wait_until_ready(&self) {
+        let (name, replicas) = (Self::SERVICE, self.nodes.len() - 1);
+        for watcher in &self.sentinels {
             let mut client = watcher.client();
             wait_until("Sentinel knows its peers and the replicas", || {
                 let known = client.call(format!("SENTINEL REPLICAS {name}"));
-                known.items().iter().filter(|r| *r.field("master-link-status") == "ok").count() == replicas
-                    && client.call(format!("SENTINEL SENTINELS {name}")).items().len() == sentinels - 1
+                known.items().iter().filter(|r| *r.field("master-link-status") == "ok").count() >= replicas
+                    && client.call(format!("SENTINEL SENTINELS {name}")).items().len() >= self.sentinels.len() - 1
             });
         }
-        Self { sentinels: watchers, nodes }
     }
 
     /// The index in `nodes` of the server that the first Sentinel takes for the primary.

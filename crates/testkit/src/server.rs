@@ -274,6 +274,30 @@ impl Server {
         self.restart();
     }
 
+    /// Kills the server and starts it on a copy of its journal. To the module that is like a restart of the machine: it
+    /// cannot know that the files have every record.
+    pub fn lose_power(&mut self) {
+        self.kill();
+        if !self.journal().exists() {
+            return self.restart();
+        }
+        let old = self.dir().join("old-journal");
+        fs::rename(self.journal(), &old).and_then(|()| fs::create_dir(self.journal())).expect("a new folder");
+        for file in fs::read_dir(&old).expect("a folder").flatten() {
+            fs::copy(file.path(), self.journal().join(file.file_name())).expect("the file is copied");
+        }
+        fs::remove_dir_all(old).expect("the old files are removed");
+        self.restart();
+    }
+
+    /// Kills the server, and starts it again on another port with the same files, as a pod comes back at a new address.
+    pub fn restart_elsewhere(&mut self) {
+        self.kill();
+        self.port = Port::reserve();
+        self.edit_config(|config| format!("{config}\nport {}\n", self.port()));
+        self.restart();
+    }
+
     /// The error is the log of a server that exited instead.
     pub fn try_restart(&mut self) -> Result<(), String> {
         self.stop_after_aof();

@@ -40,7 +40,7 @@ fn a_grace_follows_a_slot_that_moves() {
 }
 
 #[test]
-fn a_failover_needs_no_grace_but_for_a_slot_that_the_replica_never_heard_of() {
+fn a_failover_needs_no_grace_nor_does_a_slot_that_is_imported_after_it() {
     let cluster = Cluster::start(2, true, "");
     let (kept, imported) = (cluster.slot("{a}"), cluster.slot("{b}"));
     let here = cluster.owner(kept, 0);
@@ -51,12 +51,12 @@ fn a_failover_needs_no_grace_but_for_a_slot_that_the_replica_never_heard_of() {
     new.ok("CLUSTER FAILOVER");
     wait_for_info(new, "role", "master");
     assert_eq!(settled(new, "LOCK.RENEW {a}k a 600000"), 1);
-    new.hold("{a}j", "a");
+    new.call("LOCK.ACQUIRE {a}j 1 WAIT 30000").grant();
 
     wait_until("all know the new primary", || cluster.owner(kept, 1 - here) == here + 2);
     cluster.begin_migration(imported, 1 - here, here + 2);
     cluster.finish_migration(imported, 1 - here, here + 2);
-    assert_eq!(new.call("LOCK.ACQUIRE {b}k 1"), Reply::Nil);
+    new.hold("{b}k", "a");
 }
 
 #[test]
@@ -69,6 +69,7 @@ fn an_old_primary_that_restarts_starts_no_grace_on_its_successor() {
     cluster.nodes[here + 2].ok("CLUSTER FAILOVER TAKEOVER");
     let slot = cluster.nodes[here + 2].call("CLUSTER KEYSLOT {a}").int();
     wait_until("all know the new primary", || cluster.owner(slot, 1 - here) == here + 2);
+    cluster.nodes[here + 2].ok("LOCK.RESUME");
     cluster.nodes[here].restart_without_journal();
     let (old, new) = (&cluster.nodes[here], &cluster.nodes[here + 2]);
     wait_for_info(old, "role", "slave");

@@ -118,7 +118,7 @@ fn a_primary_that_restarts_empty_or_stale_sits_out_a_grace_that_its_replicas_sta
         wait_until("it has saved", || !saves || primary.call("SAVE") == "OK");
         primary.hold("k", "a");
         [&first, &second].into_iter().for_each(cut_off);
-        primary.restart();
+        primary.restart_without_journal();
         primary.client().let_pass(20);
         assert_eq!(primary.stat("grace_ms_left"), 600_000);
         mend(&first);

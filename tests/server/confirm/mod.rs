@@ -1,6 +1,7 @@
 //! `lock.confirm-replicas`.
 
 mod cluster;
+mod counting;
 mod failover;
 mod replies;
 

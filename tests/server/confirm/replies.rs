@@ -83,7 +83,7 @@ fn with_too_few_replicas_nothing_is_promised_and_nothing_changes() {
         "CONVERT k a SHARED",
         "EXEC k a INCR n",
     ] {
-        assert_has(primary.call(format!("LOCK.{command}")).error(), "NOREPLICAS lock.confirm-replicas is 1");
+        assert_has(primary.call(format!("LOCK.{command}")).error(), "NOREPLICAS lock.confirm-replicas is set");
     }
     assert_eq!((primary.call("DEBUG DIGEST"), primary.stat("noreplicas")), (digest, 5));
     assert_in(primary.call("LOCK.CHECK k a").int(), 1..);
@@ -158,7 +158,7 @@ fn an_unblocked_client_never_gets_the_reply_of_its_earlier_command() {
 }
 
 #[test]
-fn what_cannot_wait_or_would_outlast_the_grace_is_unsafe() {
+fn what_cannot_wait_is_unsafe_and_no_ttl_is() {
     let (primary, _replica) = pair();
     primary.hold("k", "a");
     let mut client = primary.client();
@@ -170,15 +170,9 @@ fn what_cannot_wait_or_would_outlast_the_grace_is_unsafe() {
     ]);
     assert!(replies[..3].iter().all(|reply| reply.code() == "LOCKUNSAFE") && replies[3] == 1, "{replies:?}");
     assert_has(client.eval("return redis.call('LOCK.ACQUIRE', 'j', 9)").error(), "LOCKUNSAFE");
-    for command in ["LOCK.ACQUIRE j 600001", "LOCK.RENEW k a 600001"] {
-        assert_eq!(
-            client.call(command).error(),
-            "LOCKUNSAFE the ttl of 600001 ms is above lock.failover-grace, which is 600000 ms"
-        );
-    }
-    client.call("LOCK.ACQUIRE j 9 WAIT 900000 MINHOLD 900000 MAXHOLD 900000").grant();
-    primary.ok("CONFIG SET lock.failover-grace 0");
     client.call("LOCK.ACQUIRE long 900000").grant();
+    assert_eq!(client.call("LOCK.RENEW k a 900000"), 1);
+    client.call("LOCK.ACQUIRE j 9 WAIT 900000 MINHOLD 900000 MAXHOLD 900000").grant();
     assert_has(primary.call("LOCK._ACK k x").error(), "for replication only");
 }
 
@@ -238,7 +232,7 @@ fn switching_off_sends_the_waiting_replies_and_leaves_the_holds() {
     primary.ok("CONFIG SET lock.confirm-replicas 0 lock.failover-grace 0");
     client.read().grant();
     assert_in(primary.call("LOCK.CHECK k a").int(), 1..);
-    primary.hold("j", "a");
+    primary.call("LOCK.ACQUIRE j 30000").grant();
 }
 
 #[test]

@@ -20,23 +20,6 @@ fn size_on_disk(server: &Server) -> u64 {
     files(&server.journal()).iter().filter_map(|file| fs::metadata(file).ok()).map(|file| file.len()).sum()
 }
 
-fn copy_folder(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
-    for file in files(from) {
-        fs::copy(&file, to.join(file.file_name().unwrap())).unwrap();
-    }
-}
-
-/// To the module a copy of the files is like a restart of the machine: it cannot know that they have every record.
-fn lose_power(server: &mut Server) {
-    server.kill();
-    let copy = server.dir().join("copy");
-    copy_folder(&server.journal(), &copy);
-    fs::remove_dir_all(server.journal()).unwrap();
-    fs::rename(copy, server.journal()).unwrap();
-    server.restart();
-}
-
 /// Returns once a lock is granted.
 #[track_caller]
 fn wait_until_locks_work(server: &Server) {
@@ -47,6 +30,6 @@ fn wait_until_locks_work(server: &Server) {
 #[track_caller]
 fn assert_held(server: &Server) {
     assert_eq!(server.call("LOCK.ACQUIRE k 1000 OWNER b"), Reply::Nil);
-    assert_eq!(server.call("LOCK.RENEW k a 600000"), 1);
+    assert_eq!(server.call("LOCK.RENEW k a 30000"), 1);
     assert_eq!(server.holders("k"), ["a"]);
 }

@@ -6,8 +6,10 @@ use std::net::TcpStream;
 
 use testkit::{Cluster, Reply, Server, module_path, wait_until};
 
-use super::{assert_held, lose_power, size_on_disk};
-use crate::support::{EveryKind, Locks, NOBODY, assert_has, assert_in, assert_mirrors, contents, wait_for_info};
+use super::{assert_held, size_on_disk};
+use crate::support::{
+    EveryKind, Locks, NOBODY, assert_has, assert_in, assert_mirrors, contents, wait_for_info, write_off,
+};
 
 #[test]
 fn after_kill_9_the_holder_renews_and_nobody_else_gets_in() {
@@ -185,7 +187,7 @@ fn a_backup_is_restored_without_its_old_locks_or_onto_a_new_server_with_them() {
 fn after_a_loss_of_power_holders_renew_and_a_grace_runs_through_further_restarts() {
     let mut server = Server::start();
     server.hold("k", "a");
-    lose_power(&mut server);
+    server.lose_power();
     for _ in 0..2 {
         assert_has(server.call("LOCK.ACQUIRE other 1000 WHY").error(), "LOCKBUSY grace");
         assert_in(server.stat("grace_ms_left"), 1..=30_000);
@@ -198,7 +200,7 @@ fn after_a_loss_of_power_holders_renew_and_a_grace_runs_through_further_restarts
     assert_has(&server.call("LOCK.LOG").items()[0].field("by").text(), "default@127.0.0.1:");
     assert_has(&server.log(), "LOCK.RESUME was sent by 'default@127.0.0.1:");
     server.shut_down();
-    lose_power(&mut server);
+    server.lose_power();
     assert_eq!(server.stat("grace_ms_left"), 0, "a journal that was closed has lost nothing");
 }
 
@@ -285,6 +287,7 @@ fn a_restarted_replicas_locks_lose_to_its_primarys_unless_it_is_promoted_first()
     primary.hold("ended", "a");
     replica.wait_for_sync(&primary);
     replica.kill();
+    write_off(&primary);
     primary.call("LOCK.RELEASE ended a");
     primary.hold("k", "a");
     replica.restart();
@@ -314,7 +317,7 @@ fn a_replica_goes_on_from_where_it_was_after_clean_restarts_and_gets_restored_lo
     assert_mirrors(&replica, &primary);
     assert_eq!(primary.client().info_number("sync_full"), 0);
     replica.freeze();
-    primary.hold("unsaved", "a");
+    primary.call("LOCK.ACQUIRE unsaved 30000 OWNER a").grant();
     primary.restart();
     replica.restart();
     assert_mirrors(&replica, &primary);

@@ -1,16 +1,13 @@
 //! What many tests need.
 
-pub mod clock;
 pub mod crowd;
 mod every_kind;
 mod fuse;
 mod inbox;
 
 use std::ops::RangeBounds;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use testkit::{Client, Reply, Server, Version, project_root, wait_until};
+use testkit::{Client, Reply, Server, Version, wait_until};
 
 pub use every_kind::EveryKind;
 pub use fuse::Fuse;
@@ -169,14 +166,6 @@ pub fn rewrite_aof(server: &Server) {
     assert_eq!(server.client().info("aof_last_bgrewrite_status").as_deref(), Some("ok"));
 }
 
-/// Builds one of this folder's C files as a shared library in `dir`.
-pub fn compile(name: &str, dir: &Path) -> PathBuf {
-    let (source, library) =
-        (project_root().join(format!("tests/server/support/{name}.c")), dir.join(format!("{name}.so")));
-    assert!(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).status().unwrap().success());
-    library
-}
-
 /// Whether `CLIENT UNBLOCK` can end a wait on this server, saying so if it cannot.
 pub fn can_unblock(server: &Server) -> bool {
     let version = server.client().info("redis_version").unwrap();
@@ -186,4 +175,24 @@ pub fn can_unblock(server: &Server) -> bool {
         eprintln!("CLIENT UNBLOCK does nothing on {version}");
     }
     can
+}
+
+/// Promotes a replica by hand, and says that nobody is at work whom it does not know.
+#[track_caller]
+pub fn promote(replica: &Server) {
+    replica.ok("REPLICAOF NO ONE");
+    replica.ok("LOCK.RESUME");
+}
+
+/// Tells a primary that a replica which has gone is not to be waited for.
+#[track_caller]
+pub fn write_off(primary: &Server) {
+    wait_until("the replica is missed", || primary.stat("long_wait_ms_left") > 0);
+    primary.ok("LOCK.RESUME");
+}
+
+/// Waits until a primary is named, and has no grace.
+#[track_caller]
+pub fn wait_until_it_grants(primary: &Server) {
+    wait_until("it grants", || primary.stat("leads") == 1 && primary.stat("grace_ms_left") == 0);
 }

@@ -4,6 +4,7 @@ mod bystanders;
 mod confirmed;
 mod contention;
 mod cpu;
+mod defaults;
 mod etcd;
 mod instructions;
 mod journal;
@@ -33,6 +34,8 @@ pub enum Section {
     Etcd,
     /// Acquires a second that a replica has confirmed, beside a client that sends WAIT
     Confirmed,
+    /// Pairs a second with a replica under Sentinel, beside lock.prefer-availability
+    Defaults,
     /// Grants a second on one key, by blocking and by inbox, beside a bare BLPOP token
     Contention,
     /// Server CPU time of an uncontended acquire + release: alone, with a replica, with AOF
@@ -53,6 +56,8 @@ pub enum Section {
     Scaling,
     /// Instructions that the module adds to GET, SET, EXPIRE and DEL
     Bystanders,
+    /// Instructions that the defaults add to a SET: alone, in a cluster, under Sentinel
+    Tax,
 }
 
 impl Section {
@@ -65,6 +70,8 @@ impl Section {
             Self::Node => libraries::node(lab, report).await,
             Self::Etcd => etcd::measure(lab, report).await,
             Self::Confirmed => confirmed::measure(lab, report).await,
+            Self::Defaults => defaults::rates(lab, report).await,
+            Self::Tax => defaults::tax(lab, report).await,
             Self::Contention => contention::measure(lab, report).await,
             Self::Cpu => cpu::measure(lab, report).await,
             Self::Instructions => instructions::measure(lab, report).await,
@@ -80,7 +87,7 @@ impl Section {
     }
 
     pub fn needs_valgrind(self) -> bool {
-        matches!(self, Self::Instructions | Self::Scaling | Self::Bystanders)
+        matches!(self, Self::Instructions | Self::Scaling | Self::Bystanders | Self::Tax)
     }
 
     pub fn is_timed(self) -> bool {

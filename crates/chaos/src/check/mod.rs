@@ -1,5 +1,6 @@
 //! Judges a history. No check allows for clock error or rounding.
 
+mod availability;
 mod eras;
 mod limit;
 mod order;
@@ -37,6 +38,10 @@ pub enum Check {
     KeepAlive,
     /// An ordinary failover keeps the holds, and is followed by no grace.
     Failover,
+    /// With the defaults, free locks are refused for no longer than a fault calls for.
+    Resume,
+    /// With the defaults, a job that keeps renewing keeps its hold.
+    Jobs,
     Ttl,
     Digest,
     Stuck,
@@ -45,7 +50,7 @@ pub enum Check {
 }
 
 impl Check {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 16] = [
         Self::Limit,
         Self::Seats,
         Self::FenceOrder,
@@ -55,6 +60,8 @@ impl Check {
         Self::Lease,
         Self::KeepAlive,
         Self::Failover,
+        Self::Resume,
+        Self::Jobs,
         Self::Ttl,
         Self::Digest,
         Self::Stuck,
@@ -84,7 +91,8 @@ impl Verdict {
 
 pub fn judge(history: &History, cure: Cure) -> Verdict {
     let mut verdict = Verdict::default();
-    for check in Check::ALL {
+    let is_promised = |check: &Check| cure == Cure::Defaults || !matches!(check, Check::Resume | Check::Jobs);
+    for check in Check::ALL.into_iter().filter(is_promised) {
         let mut found = find(check, history, &Eras::whole());
         if let Some(impact) = cure.gives_up_at(check) {
             let promised = find(check, history, &Eras::between(&history.injections, impact));
@@ -114,6 +122,8 @@ fn find(check: Check, history: &History, eras: &Eras) -> Vec<String> {
         Check::Failover => describe(history.failovers.iter().filter(|failover| {
             failover.refused_us > failover.online_us + FIRST_GRANT_US || failover.hold_kept == Some(false)
         })),
+        Check::Resume => availability::late_refusals(history),
+        Check::Jobs => availability::lost_jobs(history),
         // The workload tries to move expiries a day ahead, so twice the longest lease tells the two apart.
         Check::Ttl => describe(history.ttls.iter().filter(|key| !(0..=2 * LONGEST_LEASE_MS).contains(&key.ttl_ms))),
         Check::Digest => describe(history.digests.iter().filter(|pair| pair.primary != pair.replica)),

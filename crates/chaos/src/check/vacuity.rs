@@ -14,8 +14,9 @@ const MOST_OPERATIONS_PER_GRANT: u64 = 50;
 pub fn unseen(history: &History, config: Config, faults: &[Fault]) -> Vec<Seen> {
     let required = |what: &Seen| match what {
         Seen::SetNxGrant => config.cure.allows_set_nx(),
-        Seen::InboxGrant => config.cure.allows_inbox(),
-        Seen::PipelinedTry => config.proxied,
+        Seen::PipelinedTry => config.is_proxied(),
+        Seen::LongGrant => config.tries_defaults(),
+        Seen::JobWentOnInGrace => config.cure == Cure::Defaults && faults.contains(&Fault::KillAndFailOver),
         Seen::Unconfirmed => config.cure == Cure::Confirm && faults.contains(&Fault::CutOffPrimary),
         _ => true,
     };

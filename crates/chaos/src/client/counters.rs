@@ -55,7 +55,6 @@ impl Client<'_> {
             }
             return None;
         }
-        self.link.confirm(&write).then_some(())?;
         let mut history = self.world.recorder.lock();
         history.redis_counter.increments.push(increment(hold, value + 1));
         history.saw(Seen::RedisIncrement);

@@ -72,7 +72,6 @@ impl Client<'_> {
             self.expect_refusal(request, answer, false);
             return None;
         };
-        self.link.confirm(answer).then_some(())?;
         let mut hold = Hold {
             request: request.clone(),
             fence,
@@ -156,9 +155,6 @@ impl Client<'_> {
 
     /// `answer` says that the hold has ended. The checker decides whether that was too soon.
     pub(super) fn record_lapse(&mut self, hold: &Hold, answer: &Answer) {
-        if !self.link.confirm(answer) {
-            return;
-        }
         let mut history = self.world.recorder.lock();
         history.lapses.push(hold.rejection(answer.span.until_us, hold.deadline_us));
         if let Some(ms) = hold.request.max_hold_ms.filter(|_| hold.tied && hold.connection == answer.connection) {

@@ -2,6 +2,7 @@
 
 mod counters;
 mod hold;
+mod jobs;
 mod link;
 mod request;
 mod roles;
@@ -25,8 +26,6 @@ pub use store::Store;
 /// What all the clients of a run share.
 pub struct World {
     pub cure: Cure,
-    /// How many replicas `WAIT` must count, if that is the cure.
-    pub replicas: usize,
     pub recorder: Recorder,
     pub store: Store,
     /// The faults have stopped: finish what was begun.
@@ -36,9 +35,9 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(cure: Cure, replicas: usize) -> Self {
+    pub fn new(cure: Cure) -> Self {
         let (recorder, store, stopping, out_of_time) = Default::default();
-        Self { cure, replicas, recorder, store, stopping, out_of_time }
+        Self { cure, recorder, store, stopping, out_of_time }
     }
 }
 

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 use fastrand::Rng;
 
 use super::{Client, Habit, Hold, Request, one_in, sleep_us};
-use crate::config::Config;
+use crate::config::{Config, Cure};
 use crate::history::{Claim, SHARED, Seen, Span, now_us};
 use crate::keys::{self, LONGEST_LEASE_MS, TAGS};
 
 const WORKERS: usize = 24;
 /// Of each habit, where three servers and a proxy handle every write.
 const PROXIED_WORKERS: usize = 4;
+const REFUSED_PAUSE_US: i64 = 10_000;
 const SQUATS_PER_TAG: usize = 12;
 /// Longer than any run, so that only a grant or an error ends the wait.
 const PATIENT_WAIT_MS: i64 = 3_600_000;
@@ -25,6 +26,10 @@ pub enum Role {
     Squatter(&'static str),
     /// A squatter that tries all its keys at once.
     Sweeper(&'static str, Habit),
+    /// A squatter whose leases are as long as the defaults' grace, and longer.
+    Tenant(&'static str, Habit),
+    /// Keeps one of the jobs' locks renewed.
+    Job(&'static str, (&'static str, i64)),
     /// Waits with no timeout on keys of its own, where no other traffic can make up for a missed wake-up.
     QuietWaiter(&'static str),
     /// Waits with no timeout among the workers.
@@ -38,7 +43,7 @@ pub enum Role {
 impl Role {
     pub fn cast(config: Config) -> Vec<Self> {
         let mut cast = Vec::new();
-        if config.proxied {
+        if config.is_proxied() {
             cast.extend([Habit::Usual, Habit::Loyal, Habit::Restless].map(Self::Worker).repeat(PROXIED_WORKERS));
             cast.extend(
                 TAGS.into_iter().flat_map(|tag| [Habit::Loyal, Habit::Restless].map(|habit| Self::Sweeper(tag, habit))),
@@ -48,6 +53,10 @@ impl Role {
             cast.extend(TAGS.map(Self::Squatter));
         }
         cast.extend(TAGS.into_iter().flat_map(|tag| [Self::QuietWaiter(tag), Self::BusyWaiter]));
+        for tag in TAGS.into_iter().filter(|_| config.tries_defaults()) {
+            cast.extend([Habit::Loyal, Habit::Restless].map(|habit| Self::Tenant(tag, habit)));
+            cast.extend(keys::JOBS.map(|job| Self::Job(tag, job)));
+        }
         cast.push(Self::Deadlocker);
         cast.extend(config.cure.allows_set_nx().then_some(Self::SetNx));
         cast
@@ -57,7 +66,7 @@ impl Role {
 impl Client<'_> {
     pub fn play(&mut self, role: Role, name: &str) {
         self.link.drops_replies = matches!(role, Role::Worker(_));
-        if let Role::Worker(habit) | Role::Sweeper(_, habit) = role {
+        if let Role::Worker(habit) | Role::Sweeper(_, habit) | Role::Tenant(_, habit) = role {
             self.link.habit = habit;
         }
         // Each attempt gets its own seed, so that its draws do not depend on how the earlier ones went.
@@ -65,11 +74,13 @@ impl Client<'_> {
         for attempt in (0..).take_while(|_| !self.world.stopping.load(Ordering::Relaxed)) {
             self.rng = Rng::with_seed(seeds.u64(..));
             let owner = format!("{name}-{attempt}");
-            let by_inbox = one_in(&mut self.rng, 3) && self.world.cure.allows_inbox();
+            let by_inbox = one_in(&mut self.rng, 3);
             self.use_inbox(by_inbox);
             match role {
                 Role::Worker(_) => self.work(&owner),
                 Role::Sweeper(tag, _) => self.sweep(tag, &owner),
+                Role::Tenant(tag, _) => self.rent(tag, &owner),
+                Role::Job(tag, (name, ttl_ms)) => self.run_job(&format!("{tag}{name}"), ttl_ms, &owner),
                 Role::Squatter(tag) => self.squat(tag, &owner),
                 Role::QuietWaiter(tag) => self.wait_alone(tag, &owner),
                 Role::BusyWaiter => {
@@ -84,7 +95,10 @@ impl Client<'_> {
 
     fn work(&mut self, owner: &str) {
         let request = Request::random(&mut self.rng, owner);
-        let Some(mut hold) = self.acquire(request) else { return };
+        let Some(mut hold) = self.acquire(request) else {
+            // Or a long grace would be spent on refusals, and count for a great many operations.
+            return sleep_us(if self.world.cure == Cure::Defaults { REFUSED_PAUSE_US } else { 0 });
+        };
         if self.use_hold(&mut hold).is_none() {
             return self.release(hold, false);
         }
@@ -200,7 +214,7 @@ impl Client<'_> {
         }
         let ttl_ms = self.rng.i64(5..=60);
         let answer = self.link.call(&key, &format!("SET {key} {owner} NX PX {ttl_ms}"));
-        let Some(answer) = answer.filter(|answer| answer.reply == "OK" && self.link.confirm(answer)) else { return };
+        let Some(answer) = answer.filter(|answer| answer.reply == "OK") else { return };
         sleep_us(self.rng.i64(0..3000));
         let span = Span { from_us: answer.span.until_us, until_us: now_us().min(answer.span.from_us + ttl_ms * 1000) };
         self.link.call(&key, &format!("EVAL {DELETE_IF_OURS} 1 {key} {owner}"));

@@ -23,7 +23,6 @@ impl Client<'_> {
         if answer.reply != 1 {
             return self.refused(hold, &answer);
         }
-        self.link.confirm(&answer).then_some(())?;
         self.found_alive(hold, &answer);
         self.extend(hold, answer.span.from_us + hold.request.ttl_ms * 1000);
         self.saw(Seen::Renewal);
@@ -33,7 +32,6 @@ impl Client<'_> {
     pub(super) fn renew_up_to(&mut self, hold: &mut Hold) -> Option<()> {
         let answer = self.ask_about(hold, &format!("{} UPTO", hold.request.renew_line()), 0)?;
         let Reply::Int(left_ms @ 1..) = answer.reply else { return self.refused(hold, &answer) };
-        self.link.confirm(&answer).then_some(())?;
         self.extend(hold, answer.span.from_us + promised_us(left_ms));
         self.saw(Seen::UptoRenewal);
         Some(())
@@ -47,7 +45,6 @@ impl Client<'_> {
         if answer.reply != 1 {
             return self.refused(hold, &answer);
         }
-        self.link.confirm(&answer).then_some(())?;
         self.extend(hold, answer.span.from_us + brief.ttl_ms * 1000);
         self.saw(Seen::ExactRenewal);
         Some(())
@@ -61,9 +58,8 @@ impl Client<'_> {
             Reply::Int(0) => self.record_lapse(hold, &answer),
             Reply::Int(left_ms @ 1..) => {
                 self.found_alive(hold, &answer);
-                // A check replicates nothing, so `WAIT` cannot vouch for it. It speaks for one key. And a primary that
-                // has been replaced has not heard of an `EXACT` since.
-                if self.world.cure != Cure::Wait && !hold.request.is_multi_key() && !hold.shortened {
+                // A check speaks for one key. And a primary that has been replaced has not heard of an `EXACT` since.
+                if !hold.request.is_multi_key() && !hold.shortened {
                     self.extend(hold, answer.span.from_us + promised_us(left_ms));
                 }
                 return Some(());
@@ -129,7 +125,6 @@ impl Client<'_> {
             // The sending that was not answered may still run.
             return self.refused(hold, &answer).filter(|()| !answer.resent);
         };
-        self.link.confirm(&answer).then_some(())?;
         self.split_claim(hold, answer.span.until_us);
         (hold.fence, hold.request.limit, hold.tightened) = (fence, 1, true);
         self.record_grant(hold, Span { from_us: asked_us, ..answer.span });
@@ -204,11 +199,6 @@ impl Client<'_> {
         // A copy on another connection may have bound the hold to that one.
         hold.tied &= answer.as_ref().is_some_and(|answer| answer.connection == hold.connection && !answer.resent);
         let answer = answer?;
-        // Under grace a new primary renews the hold as it knows it: perhaps still shared, or still tied.
-        let outdated = hold.tightened || (hold.request.keep_alive && answer.span.from_us >= hold.deadline_us);
-        if self.world.cure == Cure::Grace && answer.connection != hold.connection && outdated {
-            return None;
-        }
         hold.connection = answer.connection;
         Some(answer)
     }
@@ -236,7 +226,7 @@ impl Client<'_> {
             self.record_lapse(hold, answer);
             return None;
         }
-        self.link.confirm(answer).then_some(())
+        Some(())
     }
 }
 

@@ -42,6 +42,29 @@ fn sample_ttls(connection: &mut Connection, port: u16, recorder: &Recorder) -> i
     Ok(())
 }
 
+/// Asks every server for a free lock, over and over, and records when all refuse.
+pub fn watch_grants(ports: &[u16], tag: &str, recorder: &Recorder, go_on: impl Fn() -> bool) {
+    let mut connections: Vec<Option<Connection>> = ports.iter().map(|_| None).collect();
+    while go_on() {
+        let at_us = now_us();
+        let ask = |(connection, &port): (&mut Option<Connection>, &u16)| {
+            let mut open = connection.take().or_else(|| Connection::open(port).ok())?;
+            let reply = open.call(&format!("LOCK.ACQUIRE {tag}free-{at_us} 1 WHY"), SAMPLE_TIMEOUT).ok()?;
+            *connection = Some(open);
+            Some(reply)
+        };
+        let replies: Vec<_> = connections.iter_mut().zip(ports).filter_map(ask).collect();
+        let is_refusal = |reply: &&Reply| {
+            matches!(reply, Reply::Error(_)) && ["LOCKBUSY", "NOREPLICAS", "LOCKUNSAFE"].contains(&reply.code())
+        };
+        if !replies.iter().any(|reply| matches!(reply, Reply::Array(_))) {
+            let refusal = replies.iter().find(is_refusal).map(|reply| (at_us, format!("{tag} {}", reply.error())));
+            recorder.lock().refusals.extend(refusal);
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
 /// Pauses the primary's writes with its locks still held, lets the replicas catch up, and compares them.
 pub fn compare_digests(shard: &Shard, recorder: &Recorder) {
     let offset = |port, name| Info::ask(port, "INFO replication").number(name);

@@ -1,34 +1,33 @@
 //! A running deployment, and when it counts as whole.
 
+use testkit::clock::Clock;
+use testkit::network::Network;
 use testkit::{Cluster, Reply, Sentinel, Server};
 
-use super::network::Network;
-use super::proxied::NODE_TIMEOUT_MS;
 use super::{eventually, grants};
 use crate::client::Route;
 use crate::config::Topology;
 use crate::keys::TAGS;
 use crate::wire::{Info, ask, ask_items, ask_sentinel, ask_text};
 
-/// An idle link is pinged, and a broken one retried, this often at best.
-pub(super) const SETTINGS: &str = "repl-ping-replica-period 1\nrepl-backlog-size 16mb\nhz 50";
-const CLUSTER_SETTINGS: &str = "\
-cluster-node-timeout 1500
-cluster-replica-validity-factor 0
-cluster-require-full-coverage no";
-/// Sentinel's usual periods would make each failover take a quarter of a minute. Five ping periods must exceed
-/// a second: during a failover Sentinel reads a replica's `INFO` that often, and promotes none with an older one.
-pub(super) const SENTINEL_PACE: &str = "SENTINEL DEBUG info-period 200 ping-period 400 ask-period 100 publish-period 250 \
-     tilt-period 1000 min-link-reconnect-period 500";
+/// Longer than a partition, so that a primary that is cut off goes on answering, and a busy machine fails nobody.
+pub(super) const NODE_TIMEOUT_MS: u32 = 10_000;
 /// To Sentinel a write pause looks like death, and on a busy machine the one for a digest can take seconds.
 pub(super) const DOWN_AFTER_MS: u32 = 30_000;
 const HASTY_DOWN_AFTER_MS: u32 = 1000;
 const HASTY_NODE_TIMEOUT_MS: u32 = 600;
 
-pub enum Deployment {
+pub struct Deployment {
+    pub servers: Servers,
+    pub(super) network: Network,
+    /// One for each node, or none.
+    pub(super) clocks: Vec<Clock>,
+}
+
+pub enum Servers {
     Standalone(Vec<Server>),
-    Sentinel(Sentinel, Option<Network>),
-    Cluster(Cluster, Option<Network>),
+    Sentinel(Sentinel),
+    Cluster(Cluster),
 }
 
 /// A primary and its replicas, by port.
@@ -39,49 +38,39 @@ pub struct Shard {
 }
 
 impl Deployment {
-    pub fn start(topology: Topology, settings: &str) -> Self {
-        let settings = format!("{SETTINGS}\n{settings}");
-        match topology {
-            Topology::Standalone => {
-                let primary = Server::with(&settings);
-                let replica = primary.replica(&settings);
-                Self::Standalone(vec![primary, replica])
-            }
-            Topology::Sentinel => {
-                let deployment = Sentinel::start(3, topology.replicas_each(), &settings);
-                deployment.sentinels.iter().for_each(|sentinel| sentinel.client().ok(SENTINEL_PACE));
-                set_down_after(&deployment.sentinels, DOWN_AFTER_MS);
-                Self::Sentinel(deployment, None)
-            }
-            Topology::Cluster => Self::Cluster(
-                Cluster::start(topology.primaries(), true, &format!("{settings}\n{CLUSTER_SETTINGS}")),
-                None,
-            ),
-        }
+    /// Servers that were started elsewhere.
+    pub fn of(nodes: Vec<Server>) -> Self {
+        Self { servers: Servers::Standalone(nodes), network: Network::default(), clocks: Vec::new() }
     }
 
     pub fn topology(&self) -> Topology {
-        match self {
-            Self::Standalone(_) => Topology::Standalone,
-            Self::Sentinel(..) => Topology::Sentinel,
-            Self::Cluster(..) => Topology::Cluster,
+        match self.servers {
+            Servers::Standalone(_) => Topology::Standalone,
+            Servers::Sentinel(_) => Topology::Sentinel,
+            Servers::Cluster(_) => Topology::Cluster,
         }
     }
 
     pub fn nodes(&self) -> &[Server] {
-        let (Self::Standalone(nodes) | Self::Sentinel(Sentinel { nodes, .. }, _) | Self::Cluster(Cluster { nodes }, _)) =
-            self;
+        let (Servers::Standalone(nodes)
+        | Servers::Sentinel(Sentinel { nodes, .. })
+        | Servers::Cluster(Cluster { nodes })) = &self.servers;
         nodes
     }
 
     pub fn node(&mut self, port: u16) -> &mut Server {
-        let (Self::Standalone(nodes) | Self::Sentinel(Sentinel { nodes, .. }, _) | Self::Cluster(Cluster { nodes }, _)) =
-            self;
+        let (Servers::Standalone(nodes)
+        | Servers::Sentinel(Sentinel { nodes, .. })
+        | Servers::Cluster(Cluster { nodes })) = &mut self.servers;
         nodes.iter_mut().find(|node| node.port() == port).expect("one of our nodes")
     }
 
+    pub(super) fn clock(&self, port: u16) -> &Clock {
+        &self.clocks[self.nodes().iter().position(|node| node.port() == port).expect("one of our nodes")]
+    }
+
     pub fn sentinels(&self) -> &[Server] {
-        if let Self::Sentinel(deployment, _) = self { &deployment.sentinels } else { &[] }
+        if let Servers::Sentinel(group) = &self.servers { &group.sentinels } else { &[] }
     }
 
     pub fn ports(&self) -> Vec<u16> {
@@ -91,28 +80,16 @@ impl Deployment {
     pub fn route(&self) -> Route {
         match self.sentinels() {
             [] => Route::Servers(self.ports()),
-            sentinels => Route::Sentinels {
-                sentinels: sentinels.iter().map(Server::port).collect(),
-                fallback: if self.is_proxied() { self.ports() } else { Vec::new() },
-            },
+            sentinels => {
+                Route::Sentinels { sentinels: sentinels.iter().map(Server::port).collect(), fallback: self.ports() }
+            }
         }
-    }
-
-    pub fn is_proxied(&self) -> bool {
-        matches!(self, Self::Sentinel(_, Some(_)) | Self::Cluster(_, Some(_)))
-    }
-
-    pub fn network(&self) -> &Network {
-        let (Self::Sentinel(_, Some(network)) | Self::Cluster(_, Some(network))) = self else {
-            unreachable!("only a proxied deployment is cut")
-        };
-        network
     }
 
     /// Whether the deployment gives up quickly on a silent primary. The `victims` are not asked to.
     pub(super) fn set_hasty(&self, hasty: bool, victims: &[u16]) {
         set_down_after(self.sentinels(), if hasty { HASTY_DOWN_AFTER_MS } else { DOWN_AFTER_MS });
-        if let Self::Cluster(cluster, Some(_)) = self {
+        if let Servers::Cluster(cluster) = &self.servers {
             let ms = if hasty { HASTY_NODE_TIMEOUT_MS } else { NODE_TIMEOUT_MS };
             for node in cluster.nodes.iter().filter(|node| !victims.contains(&node.port())) {
                 node.client().ok(format!("CONFIG SET cluster-node-timeout {ms}"));

@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use testkit::Sentinel;
 
 use super::fault::EFFECT_PATIENCE;
-use super::network::PROXY;
 use super::scene::Scene;
-use super::{eventually, is_primary, within};
-use crate::config::{Cure, Topology};
+use super::{eventually, is_primary, offset, within};
+use crate::config::Topology;
+use crate::history::now_us;
 use crate::wire::{Info, ask, ask_sentinel};
+use testkit::network::PROXY;
 
 /// Long enough for a cluster to have given up on a manual failover.
 const MANUAL_PATIENCE: Duration = Duration::from_secs(6);
@@ -24,6 +24,9 @@ impl Scene<'_> {
             ask(self.shard.replicas[0], "CLUSTER FAILOVER");
             return within(MANUAL_PATIENCE, || self.promoted());
         }
+        if let Some(sentinel) = self.deployment.sentinels().first() {
+            return self.hand_over_by(sentinel.port());
+        }
         ask(self.shard.primary, "FAILOVER");
         eventually("FAILOVER ends", || {
             Info::ask(self.shard.primary, "INFO replication").text("master_failover_state") == Some("no-failover")
@@ -33,10 +36,41 @@ impl Scene<'_> {
         self.promoted()
     }
 
+    /// The steps in docs/operations.md.
+    fn hand_over_by(&self, sentinel: u16) -> bool {
+        let primary = self.shard.primary;
+        ask(primary, "CONFIG SET repl-ping-replica-period 1000000");
+        ask(primary, "CLIENT PAUSE 60000 WRITE");
+        eventually("the replicas catch up", || self.shard.replicas.iter().all(|&port| offset(port) >= offset(primary)));
+        let named = || ask_sentinel(sentinel).filter(|&port| port != primary);
+        let is_ordered = ask(sentinel, &format!("SENTINEL FAILOVER {}", Sentinel::SERVICE)) == "OK";
+        if let Some(successor) = (is_ordered && within(MANUAL_PATIENCE, || named().is_some())).then(named).flatten() {
+            self.deployment.repoint(primary, successor);
+        }
+        for line in ["CONFIG SET repl-ping-replica-period 1", "CONFIG REWRITE", "CLIENT UNPAUSE"] {
+            ask(primary, line);
+        }
+        is_ordered && within(MANUAL_PATIENCE, || self.promoted())
+    }
+
+    /// The replicas' clocks are ahead or behind by the length of the fault, until the successor is in its grace.
+    pub fn fail_over_to_other_clock(&mut self) -> bool {
+        let shift =
+            |scene: &Self, us| scene.shard.replicas.iter().for_each(|&port| scene.deployment.clock(port).shift(us));
+        let us = self.length.as_micros() as i64 * if self.coin { 1 } else { -1 };
+        shift(self, us);
+        self.note(format!("the replicas' clocks differ by {us} us"));
+        self.linger();
+        self.kill_and_fail_over();
+        std::thread::sleep(Duration::from_secs(4));
+        shift(self, 0);
+        true
+    }
+
     pub fn kill_and_fail_over(&mut self) -> bool {
         self.kill(self.shard.primary);
         self.hastily(&[self.shard.primary], |scene| eventually("a replica is promoted", || scene.promoted()));
-        self.rejoin(self.world.cure == Cure::Grace);
+        self.rejoin(false);
         true
     }
 
@@ -60,7 +94,7 @@ impl Scene<'_> {
     /// The primary dies with writes that no replica has, and is replaced while their leases still run.
     pub fn lag_and_fail_over(&mut self) -> bool {
         let (primary, replicas) = (self.shard.primary, self.shard.replicas.clone());
-        let offset = || Info::ask(primary, "INFO replication").number("master_repl_offset");
+        let offset = || offset(primary);
         // Freezing alone loses nothing: the stream would wait in the socket.
         replicas.iter().for_each(|&port| self.deployment.node(port).freeze());
         ask(primary, "CLIENT KILL TYPE replica");
@@ -70,7 +104,7 @@ impl Scene<'_> {
         self.deployment.node(primary).kill();
         replicas.iter().for_each(|&port| self.deployment.node(port).thaw());
         eventually("a replica is promoted", || self.force_failover());
-        self.rejoin(self.world.cure == Cure::Grace);
+        self.rejoin(false);
         lost_writes
     }
 
@@ -91,15 +125,14 @@ impl Scene<'_> {
         within(MANUAL_PATIENCE, || self.promoted() || ordered()) && within(MANUAL_PATIENCE, || self.promoted())
     }
 
-    /// Restarts the old primary. Under Sentinel it is a primary again until it is told otherwise, which can take
-    /// longer than its grace; so it can be told first.
+    /// Restarts the old primary. Under Sentinel it is a primary again until it is told otherwise, unless it is
+    /// `told` first.
     pub(super) fn rejoin(&mut self, told: bool) {
-        let host = if self.deployment.is_proxied() { PROXY } else { Ipv4Addr::LOCALHOST };
         let successor = self.deployment.sentinels().first().map(|sentinel| ask_sentinel(sentinel.port()));
         let node = self.deployment.node(self.shard.primary);
         if let Some(port) = successor.filter(|_| told) {
             let mut config = File::options().append(true).open(node.dir().join("redis.conf")).expect("its redis.conf");
-            writeln!(config, "\nreplicaof {host} {}", port.expect("Sentinel answers")).expect("a line is added");
+            writeln!(config, "\nreplicaof {PROXY} {}", port.expect("Sentinel answers")).expect("a line is added");
         }
         self.start(self.shard.primary);
     }
@@ -113,7 +146,9 @@ impl Scene<'_> {
     }
 
     pub(super) fn promoted(&self) -> bool {
-        self.shard.replicas.iter().any(|&port| self.leads(port))
+        let is_promoted = self.shard.replicas.iter().any(|&port| self.leads(port));
+        self.promoted_us.set(self.promoted_us.get().or(is_promoted.then(now_us)));
+        is_promoted
     }
 
     /// It is a primary, and no Sentinel would send a client elsewhere.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use testkit::Reply;
+use testkit::network::Stops;
 
 use super::scene::Scene;
 use super::{Deployment, Shard, within};
@@ -49,6 +50,12 @@ pub enum Fault {
     TakeOverBesideReplica,
     ReshardInGrace,
     ReshardAndLoseTarget,
+    ForeignReplica,
+    CutOffWitnesses,
+    PowerLoss,
+    FailOverToOtherClock,
+    CutOneWay,
+    ReplaceBehindWitnesses,
     /// Not injected: the deployment took a stall for a failure.
     UnplannedFailover,
 }
@@ -65,6 +72,20 @@ pub enum Impact {
     Loss,
     /// Besides, the old primary can go on answering beside the new one.
     Split,
+    /// Besides, the new primary's clock can differ.
+    Skew,
+}
+
+/// From the start of a fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pause {
+    None,
+    /// Until 5 s after its end.
+    Brief,
+    /// Until a grace after its end.
+    Grace,
+    /// Until 10 s and a grace after the promotion.
+    Failover,
 }
 
 impl Fault {
@@ -74,7 +95,10 @@ impl Fault {
             Self::KillReplica | Self::FreezeReplica | Self::CutReplication | Self::Snapshot => Impact::Stall,
             Self::StopPrimary | Self::HandOver | Self::Reshard | Self::ReshardAtomically => Impact::Move,
             Self::FreezeBothReplicas | Self::RestartReplicaEmpty | Self::RestartReplicaStale => Impact::Stall,
-            Self::Evict => Impact::Stall,
+            Self::Evict | Self::ForeignReplica | Self::CutOffWitnesses => Impact::Stall,
+            Self::PowerLoss => Impact::Loss,
+            Self::FailOverToOtherClock => Impact::Skew,
+            Self::CutOneWay | Self::ReplaceBehindWitnesses => Impact::Split,
             Self::OrdinaryFailover => Impact::Tail,
             Self::KillPrimary | Self::KillAndFailOver | Self::LagAndFailOver => Impact::Loss,
             Self::RestartPrimaryEmpty | Self::RestartPrimaryStale | Self::RestartTwoEmpty => Impact::Loss,
@@ -89,7 +113,19 @@ impl Fault {
     /// Whether it is meant to give its shard another primary.
     pub fn promotes(self) -> bool {
         let restarts = [Self::KillPrimary, Self::RestartPrimaryEmpty, Self::RestartPrimaryStale, Self::RestartTwoEmpty];
-        self == Self::HandOver || (self.impact() >= Impact::Tail && !restarts.contains(&self))
+        self == Self::HandOver
+            || (self.impact() >= Impact::Tail && self != Self::PowerLoss && !restarts.contains(&self))
+    }
+
+    /// For how long the defaults may refuse a short lease.
+    pub fn pause(self) -> Pause {
+        match self {
+            Self::HandOver | Self::Reshard | Self::ReshardAtomically => Pause::Brief,
+            Self::KillPrimary | Self::CutOffWitnesses => Pause::Brief,
+            Self::PowerLoss => Pause::Grace,
+            _ if self.promotes() => Pause::Failover,
+            _ => Pause::None,
+        }
     }
 }
 
@@ -107,17 +143,18 @@ pub struct Blow {
 }
 
 impl Blow {
-    /// Whether it took effect. Leaves every server running.
-    pub fn strike(self, deployment: &mut Deployment, shards: &[Shard], world: &World) -> bool {
+    /// Whether it took effect, and when a replica took over. Leaves every server running.
+    pub fn strike(self, deployment: &mut Deployment, shards: &[Shard], world: &World) -> (bool, Option<i64>) {
         let Self { fault, tag, length, pick, coin } = self;
         let shard = deployment.shard_of(tag, shards).clone();
         let others: Vec<_> = shards.iter().filter(|&other| *other != shard).collect();
         let target = || others[pick % others.len()];
         let [replica, sibling] = [0, 1].map(|next| shard.replicas[(pick % 2 + next) % shard.replicas.len()]);
         let primary = shard.primary;
-        let mut scene = Scene { deployment, world, shard, tag, length, replica, sibling, coin };
+        let mut scene =
+            Scene { deployment, world, shard, tag, length, replica, sibling, coin, promoted_us: None.into() };
         scene.note(format!("{self:?} strikes {:?}", scene.shard));
-        match fault {
+        let took_effect = match fault {
             Fault::FreezePrimary => scene.freeze(&[primary]),
             Fault::PauseWrites => scene.pause_writes(),
             Fault::FillMemory => scene.fill_memory(),
@@ -148,13 +185,20 @@ impl Blow {
             Fault::PromoteTwice => scene.promote_twice(),
             Fault::PromoteBesideEmptyReplica => scene.promote_beside_empty_replica(),
             Fault::PromoteAfterMissedFailover => scene.promote_after_missed_failover(),
-            Fault::CutOffPrimary => scene.cut_off_primary(),
+            Fault::CutOffPrimary => scene.cut_off_primary(Stops::All),
             Fault::CutOffWithReplica => scene.cut_off_with_replica(),
             Fault::TakeOverBesideReplica => scene.take_over_beside_replica(),
             Fault::ReshardInGrace => scene.reshard_in_grace(target().primary),
             Fault::ReshardAndLoseTarget => scene.reshard_and_lose_target(target()),
+            Fault::ForeignReplica => scene.follow_as_tool(),
+            Fault::CutOffWitnesses => scene.cut_off_witnesses(),
+            Fault::PowerLoss => scene.restart(primary, testkit::Server::lose_power),
+            Fault::FailOverToOtherClock => scene.fail_over_to_other_clock(),
+            Fault::CutOneWay => scene.cut_off_primary([Stops::Outbound, Stops::Inbound][pick / 2 % 2]),
+            Fault::ReplaceBehindWitnesses => scene.cut_off_primary(Stops::Witnesses),
             Fault::UnplannedFailover => unreachable!("no configuration lists it"),
-        }
+        };
+        (took_effect, scene.promoted_us.get())
     }
 }
 
@@ -203,8 +247,11 @@ impl Scene<'_> {
     fn restart(&mut self, port: u16, end: fn(&mut testkit::Server)) -> bool {
         let run_id = || Info::ask(port, "INFO server").text("run_id").map(str::to_owned);
         let before = run_id();
-        end(self.deployment.node(port));
-        self.deployment.node(port).restart();
+        let node = self.deployment.node(port);
+        end(node);
+        if node.pid().is_none() {
+            node.restart();
+        }
         before.is_some() && run_id() != before
     }
 

@@ -1,12 +1,12 @@
 //! The faults that promote a replica which lacks grants that its sibling has confirmed.
 
-use super::network::Cut;
 use super::scene::Scene;
 use super::{eventually, offset};
 use crate::wire::Info;
+use testkit::network::{Cut, Stops};
 
 pub(super) fn lagging(ports: &[u16]) -> Cut {
-    Cut { apart: ports.into(), spares_bus: true }
+    Cut::off(ports, Stops::AllButBus)
 }
 
 impl Scene<'_> {

@@ -5,20 +5,21 @@ pub mod audit;
 mod deployment;
 mod failover;
 mod fault;
+mod foreign;
 mod laggard;
-pub mod network;
 mod operator;
 mod ordinary;
 mod partition;
-mod proxied;
 mod reshard;
 mod scene;
+mod start;
 
 use std::time::{Duration, Instant};
 
-use crate::wire::{Info, ask_items};
+use crate::keys::LONG_LEASE_MS;
+use crate::wire::{Info, ask, ask_items};
 pub use deployment::{Deployment, Shard};
-pub use fault::{Blow, Fault, Impact};
+pub use fault::{Blow, Fault, Impact, Pause};
 pub use reshard::has_atomic_migration;
 
 /// Whether `condition` came to hold in time. Polls slowly, as most conditions open connections.
@@ -54,4 +55,11 @@ fn offset(port: u16) -> Option<i64> {
 /// Waits out a grace.
 fn grants(port: u16, tag: &str) -> bool {
     !ask_items(port, &format!("LOCK.ACQUIRE {tag}probe 200 SHARED WAIT 5000")).is_empty()
+}
+
+/// The same for a long lease, which must be on every replica.
+pub fn grants_long(port: u16, tag: &str) -> bool {
+    let granted = !ask_items(port, &format!("LOCK.ACQUIRE {tag}long-probe {LONG_LEASE_MS} OWNER probe")).is_empty();
+    ask(port, &format!("LOCK.RELEASE {tag}long-probe probe"));
+    granted
 }

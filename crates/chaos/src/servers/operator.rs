@@ -3,10 +3,10 @@
 use testkit::Sentinel;
 
 use super::deployment::DOWN_AFTER_MS;
-use super::network::PROXY;
 use super::{Deployment, eventually, follows, is_primary};
 use crate::config::Topology;
 use crate::wire::ask;
+use testkit::network::PROXY;
 
 impl Deployment {
     /// Or they would undo what is done by hand.

@@ -3,29 +3,46 @@
 use std::time::{Duration, Instant};
 
 use super::fault::EFFECT_PATIENCE;
-use super::network::Cut;
 use super::scene::Scene;
 use super::{is_primary, within};
 use crate::client::{Client, Request, Route};
+use crate::config::Cure;
 use crate::history::now_us;
 use crate::keys::LONGEST_LEASE_MS;
+use crate::wire::Info;
+use testkit::network::{Cut, Stops};
 
+const LEAD: Duration = Duration::from_secs(5);
 const CONTEST_PAUSE: Duration = Duration::from_millis(50);
 
 fn apart(ports: &[u16]) -> Cut {
-    Cut { apart: ports.into(), spares_bus: false }
+    Cut::off(ports, Stops::All)
 }
 
 impl Scene<'_> {
-    pub fn cut_off_primary(&mut self) -> bool {
-        let Some(successor) = self.cut_until_replaced(&[self.shard.primary]) else { return false };
+    pub fn cut_off_primary(&mut self, stops: Stops) -> bool {
+        let Some(successor) = self.cut_until_replaced(Cut::off(&[self.shard.primary], stops)) else { return false };
         let split = self.contest(successor);
+        if self.world.cure == Cure::Defaults {
+            // By then, a primary that did not stop by itself would be granting beside its successor.
+            self.await_grant(successor);
+            self.contest(successor);
+        }
         self.move_cut(&[]);
-        split
+        split || stops != Stops::All
+    }
+
+    /// For longer than a lead, and not long enough to be replaced. Whether it lost its lead, if it had one.
+    pub fn cut_off_witnesses(&self) -> bool {
+        let has_no_lead = || Info::ask(self.shard.primary, "INFO lock").number("lock_leads") == Some(0);
+        self.cut(Cut::off(&[self.shard.primary], Stops::Witnesses));
+        let stopped = within(LEAD + Duration::from_secs(1), has_no_lead);
+        self.move_cut(&[]);
+        stopped || self.world.cure == Cure::None
     }
 
     pub fn cut_off_with_replica(&mut self) -> bool {
-        let successor = self.cut_until_replaced(&[self.shard.primary, self.sibling]);
+        let successor = self.cut_until_replaced(apart(&[self.shard.primary, self.sibling]));
         successor.is_some_and(|successor| self.cross_over(successor))
     }
 
@@ -53,9 +70,9 @@ impl Scene<'_> {
         split
     }
 
-    fn cut_until_replaced(&mut self, ports: &[u16]) -> Option<u16> {
-        let successor = self.hastily(ports, |scene| {
-            scene.cut(apart(ports));
+    fn cut_until_replaced(&mut self, cut: Cut) -> Option<u16> {
+        let successor = self.hastily(&cut.apart.clone(), |scene| {
+            scene.cut(cut);
             within(EFFECT_PATIENCE, || scene.promoted());
             scene.shard.replicas.iter().copied().find(|&port| is_primary(port))
         });

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use testkit::{Cluster, Reply, Version};
 
+use super::deployment::Servers;
 use super::fault::EFFECT_PATIENCE;
 use super::laggard::lagging;
-use super::network::Cut;
 use super::scene::Scene;
-use super::{Deployment, Shard, eventually, within};
+use super::{Shard, eventually, within};
 use crate::keys;
 use crate::wire::{Info, ask, ask_items};
+use testkit::network::Cut;
 
 pub fn has_atomic_migration() -> bool {
     let version = Version::current();
@@ -106,7 +107,7 @@ impl Scene<'_> {
     }
 
     fn cluster_and_slot(&self) -> (&Cluster, i64) {
-        let Deployment::Cluster(cluster, _) = &*self.deployment else { unreachable!("only a cluster is resharded") };
+        let Servers::Cluster(cluster) = &self.deployment.servers else { unreachable!("only a cluster is resharded") };
         // The test kit would ask its first node, which may be down.
         (cluster, ask(self.shard.primary, &format!("CLUSTER KEYSLOT {}", self.tag)).int())
     }

@@ -1,11 +1,12 @@
 //! The shard that a fault strikes, and the steps that faults are made of. Each step leaves a note in the history.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use super::network::Cut;
 use super::{Deployment, Shard, eventually, follows, grants};
 use crate::client::World;
 use crate::history::now_us;
+use testkit::network::Cut;
 
 pub(super) struct Scene<'a> {
     pub deployment: &'a mut Deployment,
@@ -18,6 +19,8 @@ pub(super) struct Scene<'a> {
     pub sibling: u16,
     /// Picks between two forms of a fault.
     pub coin: bool,
+    /// When a replica was first seen to have taken over.
+    pub promoted_us: Cell<Option<i64>>,
 }
 
 impl Scene<'_> {
@@ -63,13 +66,13 @@ impl Scene<'_> {
     /// Replaces the present cut. What that held up arrives late.
     pub fn cut(&self, cut: Cut) {
         self.note(format!("{cut:?}"));
-        self.deployment.network().cut(cut);
+        self.deployment.network.cut(cut);
     }
 
     /// Replaces the present cut. What that held up is lost.
     pub fn reset(&self, cut: Cut) {
         self.note(format!("{cut:?}, and what was held up is lost"));
-        self.deployment.network().reset(cut);
+        self.deployment.network.reset(cut);
     }
 
     /// One replica of two being out must stop nothing.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chaos::check::Check;
 use chaos::client::{Client, Hold, Request, World};
-use chaos::config::{Cure, Topology};
+use chaos::config::{CONFIGS, Cure};
 use chaos::history::Seen;
 use chaos::history::now_us;
 use chaos::keys;
@@ -16,7 +16,7 @@ use testkit::{Server, wait_until};
 use crate::{broken, client};
 
 fn world() -> World {
-    World::new(Cure::None, 1)
+    World::new(Cure::None)
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_key_without_a_ttl() {
 
 #[test]
 fn a_replica_that_lacks_a_lock() {
-    let (world, deployment) = (world(), Deployment::start(Topology::Standalone, "replica-read-only no"));
+    let (world, deployment) = (world(), Deployment::start(CONFIGS[0], "replica-read-only no"));
     let (shard, [primary, replica]) = (&deployment.settle()[0], deployment.nodes()) else { panic!("two nodes") };
     primary.client().call("LOCK.ACQUIRE job 600000").grant();
     audit::compare_digests(shard, &world.recorder);
@@ -73,7 +73,7 @@ fn a_waiter_that_is_served_too_long_after_a_fault() {
 
 #[test]
 fn a_lock_that_outlives_the_clients() {
-    let (world, deployment) = (world(), Deployment::Standalone(vec![Server::start()]));
+    let (world, deployment) = (world(), Deployment::of(vec![Server::start()]));
     audit::find_leftovers(&deployment, &world.recorder, Duration::ZERO);
     assert_eq!(broken(&world), []);
     deployment.nodes()[0].client().call("LOCK.ACQUIRE job 600000").grant();
@@ -166,7 +166,7 @@ fn a_reply_that_the_workload_cannot_cause() {
 fn crashes_after(harm: fn(&mut Server)) -> Vec<Check> {
     let (world, mut server) = (world(), Server::start());
     harm(&mut server);
-    audit::find_crashes(Deployment::Standalone(vec![server]), &world.recorder);
+    audit::find_crashes(Deployment::of(vec![server]), &world.recorder);
     broken(&world)
 }
 

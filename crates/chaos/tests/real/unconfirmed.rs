@@ -14,7 +14,7 @@ use crate::{broken, client};
 fn a_refusal_for_want_of_replicas_is_no_operation_and_no_surprise_where_grants_are_confirmed() {
     let server = Server::with("min-replicas-to-write 1");
     for (cure, operations, expected) in [(Cure::Confirm, 0, &[][..]), (Cure::None, 1, &[Check::Reply])] {
-        let world = World::new(cure, 2);
+        let world = World::new(cure);
         client(&world, &server).squat_all(&[Request::mutex("job", "o", 600_000)]);
         assert_eq!(world.recorder.lock().operations, operations);
         assert_eq!(broken(&world), expected);
@@ -23,7 +23,7 @@ fn a_refusal_for_want_of_replicas_is_no_operation_and_no_surprise_where_grants_a
 
 #[test]
 fn a_renewal_that_is_not_confirmed_promises_no_time() {
-    let (world, server) = (World::new(Cure::Confirm, 2), Server::start());
+    let (world, server) = (World::new(Cure::Confirm), Server::start());
     let mut holder = client(&world, &server);
     let mut hold = holder.acquire(Request::mutex("job", "o", 600_000)).expect("a free lock");
     server.client().ok("CONFIG SET min-replicas-to-write 1");
@@ -35,7 +35,7 @@ fn a_renewal_that_is_not_confirmed_promises_no_time() {
 
 #[test]
 fn a_request_is_sent_again_until_it_is_confirmed() {
-    let (world, server) = (World::new(Cure::Confirm, 2), Server::with("min-replicas-to-write 1"));
+    let (world, server) = (World::new(Cure::Confirm), Server::with("min-replicas-to-write 1"));
     thread::scope(|scope| {
         scope.spawn(|| client(&world, &server).wait_patiently(Request::mutex("job", "o", 600_000)));
         wait_until("it is refused", || world.recorder.lock().count(Seen::Unconfirmed) > 0);
@@ -47,7 +47,7 @@ fn a_request_is_sent_again_until_it_is_confirmed() {
 
 #[test]
 fn a_pipeline_claims_what_it_is_granted_and_no_more() {
-    let (world, server) = (World::new(Cure::Confirm, 2), Server::start());
+    let (world, server) = (World::new(Cure::Confirm), Server::start());
     server.call("LOCK.ACQUIRE {a}taken 600000").grant();
     client(&world, &server).squat_all(&["{a}taken", "{a}free"].map(|key| Request::mutex(key, "o", 600_000)));
     let history = world.recorder.take();

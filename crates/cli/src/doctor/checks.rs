@@ -82,6 +82,7 @@ pub fn persistence(facts: &Facts) -> Result<Finding> {
 pub fn short_grace(facts: &Facts) -> Option<Finding> {
     let ms = facts.number(GRACE).ok().filter(|ms| (1..LEAST_GRACE_MS).contains(ms))?;
     let effect = match () {
+        () if facts.guards_failovers() => "every longer ttl waits for the disk, and for every replica",
         () if facts.confirms() => "every longer ttl is refused",
         () if facts.has_journal().ok()? => "every longer ttl waits for the disk",
         () => "a lost hold with a longer ttl outlasts it",

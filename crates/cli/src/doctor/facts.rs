@@ -12,7 +12,9 @@ pub const CONFIRM: &str = "lock.confirm-replicas";
 pub const GRACE: &str = "lock.failover-grace";
 pub const PREFER_AVAILABILITY: &str = "lock.prefer-availability";
 
-const SETTINGS: [&str; 9] = [
+const DEFAULT_GRACE_MS: i64 = 30_000;
+
+const SETTINGS: [&str; 10] = [
     "lock.*",
     "appendfsync",
     "no-appendfsync-on-rewrite",
@@ -22,6 +24,7 @@ const SETTINGS: [&str; 9] = [
     "min-replicas-to-write",
     "min-replicas-max-lag",
     "replica-read-only",
+    "cluster-node-timeout",
 ];
 
 /// Every value is already escaped. One that the node does not have is empty.
@@ -90,6 +93,15 @@ impl Facts {
         Ok(self.setting(PREFER_AVAILABILITY)? == "no")
     }
 
+    /// Whether it keeps one owner through a failover with no setting, as a module from 0.3.0 on does.
+    pub fn guards_failovers(&self) -> bool {
+        self.info.number("lock_leads").is_some() && self.has_journal().unwrap_or(true)
+    }
+
+    pub fn grace_ms(&self) -> Result<i64> {
+        self.number(GRACE).map(|ms| if ms == 0 && self.guards_failovers() { DEFAULT_GRACE_MS } else { ms })
+    }
+
     /// `None` if a crash loses no hold.
     pub fn loss_in_a_crash(&self) -> Result<Option<String>> {
         Ok(Some(match (self.info.text("aof_enabled"), self.setting("appendfsync")?) {
@@ -104,14 +116,21 @@ impl Facts {
 
     /// Its primary, if it has one, and its replicas.
     pub fn peers(&self) -> impl Iterator<Item = Address> {
-        let address = |host: &str, port: &str| Some(Address::Tcp(host.into(), port.parse().ok()?));
+        address(self.info.text("master_host"), self.info.text("master_port")).into_iter().chain(self.replicas())
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Address> {
         let lines = (0..).map(|i| self.info.text(&format!("slave{i}"))).take_while(|line| !line.is_empty());
-        let replicas = lines.filter_map(move |line| {
+        lines.filter_map(|line| {
             let fields: HashMap<_, _> = line.split(',').filter_map(|pair| pair.split_once('=')).collect();
             address(fields.get("ip")?, fields.get("port")?)
-        });
-        address(self.info.text("master_host"), self.info.text("master_port")).into_iter().chain(replicas)
+        })
     }
+}
+
+/// A backup tool has the port 0.
+fn address(host: &str, port: &str) -> Option<Address> {
+    Some(Address::Tcp(host.into(), port.parse().ok().filter(|&port| port != 0)?))
 }
 
 /// Fails if there was no reply, after which the connection is out of step. A refusal is for the caller to judge.

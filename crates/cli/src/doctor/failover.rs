@@ -1,27 +1,50 @@
 //! What a node needs so that a lock keeps one owner when another node takes over.
 
-use super::checks::SET_GRACE;
-use super::facts::{CONFIRM, Facts, GRACE};
+use super::facts::{CONFIRM, Facts, GRACE, PREFER_AVAILABILITY};
 use super::finding::{Finding, Level, fine, problem};
 use super::survey::Group;
 use crate::failure::Result;
-use crate::output::{counted, escape};
+use crate::output::{counted, duration, escape};
 
-pub fn set_confirm(group: &Group) -> String {
+fn set_confirm(group: &Group) -> String {
     format!("set {CONFIRM} {} on every node", group.majority())
+}
+
+/// The cure for a node that does not.
+fn guard_failovers(facts: &Facts) -> Result<String> {
+    Ok(match facts.setting(PREFER_AVAILABILITY)? {
+        "yes" => format!("CONFIG SET {PREFER_AVAILABILITY} no"),
+        _ => "load version 0.3.0 of the module or a later one".into(),
+    })
 }
 
 /// `listed`: Sentinel or the cluster named the nodes, so that those which are down are known too.
 pub fn replication(facts: &Facts, group: &Group, listed: bool) -> Result<Finding> {
+    let replicas: Vec<_> = facts.replicas().collect();
+    if let Some((_, twin)) = replicas.iter().enumerate().find(|(index, it)| replicas[..*index].contains(it)) {
+        let detail = format!("two of its replicas have the address {twin}, and pass for one");
+        let cure = "give each its own, with replica-announce-ip and replica-announce-port";
+        return Ok(problem(Level::Warning, detail, cure).leaving_doubt());
+    }
     if facts.is_primary { primary(facts, group, listed) } else { replica(facts) }
 }
 
 fn primary(facts: &Facts, group: &Group, listed: bool) -> Result<Finding> {
     if group.facts().filter(|it| it.is_primary).count() > 1 {
-        let level = if facts.confirms() { Level::Warning } else { Level::Unsafe };
+        let is_safe = facts.confirms() || facts.info.number("lock_witnesses") > Some(0);
         let cure = "let the failover finish, or make all but one a replica with REPLICAOF";
-        let finding = problem(level, "another node acts as the primary too", cure);
-        return Ok(Finding { two_owners: !facts.confirms(), ..finding });
+        let finding =
+            problem(if is_safe { Level::Warning } else { Level::Unsafe }, "another node acts as the primary too", cure);
+        return Ok(Finding { two_owners: !is_safe, ..finding });
+    }
+    if let Some(left @ 1..) = facts.info.number("lock_long_wait_ms_left") {
+        let detail =
+            format!("a replica is away, or there was a failover: long leases are refused for {}", duration(left));
+        return Ok(problem(
+            Level::Warning,
+            detail,
+            "bring the node back, or wait; if it is gone for good, send LOCK.RESUME",
+        ));
     }
     if !listed && facts.watched == Some(true) {
         let detail = "Sentinel watches this node, and only it knows its quorum and the replicas that are down";
@@ -31,11 +54,8 @@ fn primary(facts: &Facts, group: &Group, listed: bool) -> Result<Finding> {
     // Only replication makes a backlog.
     if !listed && alone && facts.info.text("repl_backlog_active") == "1" && !facts.confirms() {
         let detail =
-            "it was replicated lately, but no replica is connected: one that is promoted would grant held locks";
-        let cure = format!(
-            "reconnect the replicas and {}; if they are gone for good, this passes after repl-backlog-ttl",
-            set_confirm(group)
-        );
+            "it was replicated lately, but no replica is connected: one that is promoted could grant held locks";
+        let cure = "reconnect the replicas; if they are gone for good, this passes after repl-backlog-ttl";
         return Ok(problem(Level::Warning, detail, cure).risking_two_owners());
     }
     let needs_replicas = facts.number("min-replicas-to-write").map(|replicas| replicas > 0);
@@ -46,9 +66,9 @@ fn primary(facts: &Facts, group: &Group, listed: bool) -> Result<Finding> {
     if alone {
         return Ok(fine("a primary with no replicas"));
     }
-    if !needs_replicas? && !facts.confirms() {
+    if !needs_replicas? && !facts.confirms() && !facts.guards_failovers() {
         let detail = "cut off from its replicas, this primary would go on granting after a failover";
-        return Ok(problem(Level::Warning, detail, set_confirm(group)).risking_two_owners());
+        return Ok(problem(Level::Warning, detail, guard_failovers(facts)?).risking_two_owners());
     }
     if !listed && facts.watched.is_none() {
         let detail = "Sentinel may watch this node, and know of replicas that are down";
@@ -56,7 +76,7 @@ fn primary(facts: &Facts, group: &Group, listed: bool) -> Result<Finding> {
         return Ok(problem(Level::Warning, detail, cure).leaving_doubt());
     }
     let replicas = counted(facts.info.number("connected_slaves").unwrap_or(0), "replica");
-    Ok(fine(format!("a primary with {replicas}, which stops granting without them")))
+    Ok(fine(format!("a primary with {replicas}")))
 }
 
 fn replica(facts: &Facts) -> Result<Finding> {
@@ -64,10 +84,15 @@ fn replica(facts: &Facts) -> Result<Finding> {
         let detail = "a writable replica: a client can change or delete the locks that it would take over";
         return Ok(problem(Level::Unsafe, detail, "CONFIG SET replica-read-only yes").risking_two_owners());
     }
+    if facts.replicas().next().is_some() {
+        let detail = "it has replicas of its own, and the primary waits for none of those";
+        return Ok(problem(Level::Warning, detail, "have them follow the primary itself").risking_two_owners());
+    }
     let cure = "restore the link; this node's log says why it is down";
     Ok(match (facts.info.text("master_link_status"), facts.confirms()) {
         ("up", _) => fine("a replica that follows its primary"),
         (_, true) => problem(Level::Warning, "the link to its primary is down, so it confirms nothing", cure),
+        _ if facts.guards_failovers() => problem(Level::Warning, "the link to its primary is down", cure),
         (_, false) => {
             let detail = "the link to its primary is down: promoted, it would grant locks that are held";
             problem(Level::Unsafe, detail, cure).risking_two_owners()
@@ -77,19 +102,17 @@ fn replica(facts: &Facts) -> Result<Finding> {
 
 /// Every node is judged as the primary that it may become.
 pub fn confirmation(facts: &Facts, group: &Group) -> Result<Finding> {
-    let (wanted, grace_ms, nodes) = (facts.number(CONFIRM)?, facts.number(GRACE)?, group.size());
+    let (wanted, grace_ms, nodes) = (facts.number(CONFIRM)?, facts.grace_ms()?, group.size());
     let risk = |detail: &str, cure: &str| problem(Level::Warning, detail, cure).risking_two_owners();
     let cure = set_confirm(group);
     Ok(match () {
-        () if facts.setting(CONFIRM)?.is_empty() => risk(
-            "this version of the module cannot have replicas confirm its grants",
-            &format!("upgrade the module, then {cure}"),
-        ),
-        () if wanted == 0 && grace_ms == 0 => risk(
+        () if wanted == 0 && facts.guards_failovers() => {
+            fine("as primary, it waits out the short leases of the one before, and has long ones on every replica")
+        }
+        () if wanted == 0 => risk(
             "as primary, it grants before a replica has the hold, which a failover can then lose",
-            &format!("{cure}, and {SET_GRACE}"),
+            &guard_failovers(facts)?,
         ),
-        () if wanted == 0 => risk("a grace alone does not cover an old primary that goes on answering", &cure),
         () if wanted >= nodes => problem(
             Level::Unsafe,
             format!("{CONFIRM} is {wanted}, but as primary it has only {}", counted(nodes - 1, "replica")),
@@ -99,21 +122,21 @@ pub fn confirmation(facts: &Facts, group: &Group) -> Result<Finding> {
             &format!("{CONFIRM} {wanted} is no majority of {nodes} nodes: two primaries could each reach it"),
             &cure,
         ),
-        () if grace_ms == 0 => risk(
-            "with lock.failover-grace 0, a node that restarts empty, or is promoted while behind, grants held locks",
-            SET_GRACE,
+        () if !facts.guards_failovers() && (grace_ms == 0 || facts.info.number("lock_leads").is_some()) => risk(
+            "a node that restarts empty, or is promoted while behind, can grant held locks",
+            &guard_failovers(facts)?,
         ),
         () => fine(format!("as primary, it promises nothing without {} of {}", wanted, counted(nodes - 1, "replica"))),
     })
 }
 
-/// Confirming calls `ROLE` on a primary, and `CLIENT KILL` on a replica. A failover swaps the roles.
+/// The module calls `ROLE` and `CLIENT LIST` on a primary, and `CLIENT KILL` on a replica. A failover swaps the roles.
 pub fn commands(facts: &Facts, group: &Group) -> Option<Finding> {
     let cure = format!("remove rename-command for {}; an ACL can deny it to clients", facts.renamed.join(" and "));
     let needed: Vec<_> = facts.renamed.iter().copied().filter(|&name| name != "INFO").collect();
-    if !needed.is_empty() && group.facts().any(Facts::confirms) {
+    if !needed.is_empty() && (group.size() > 1 || facts.confirms()) {
         let names = needed.join(" and ");
-        let detail = format!("the module needs {names} to confirm grants, but the server has no such command");
+        let detail = format!("the module needs {names} to make failovers safe, but the server has no such command");
         return Some(problem(Level::Unsafe, detail, cure).leaving_doubt());
     }
     (!facts.has_info()).then(|| problem(Level::Unchecked, "the server has no INFO command", cure))

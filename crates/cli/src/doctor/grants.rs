@@ -11,7 +11,7 @@ pub const CHECK: &str = "grants";
 
 /// Nothing if it grants. It uses the connection up, since a paused server leaves the probe unanswered.
 pub fn check(mut node: Node, facts: &Facts) -> Vec<Finding> {
-    let causes = [failed_save, journal, full_memory, too_few_to_write, too_few_to_confirm, grace];
+    let causes = [failed_save, journal, full_memory, too_few_to_write, too_few_to_confirm, no_lead, grace];
     let mut found: Vec<_> = causes.iter().filter_map(|cause| cause(facts)).collect();
     found.extend(cluster_down(&mut node, facts));
     if found.is_empty() && facts.module_version.is_some() {
@@ -39,6 +39,11 @@ fn journal(facts: &Facts) -> Option<Finding> {
     let error = facts.info.text("lock_journal_error");
     (!error.is_empty())
         .then(|| problem(Level::Unsafe, error, "do as the error says; the server tries again each second"))
+}
+
+fn no_lead(facts: &Facts) -> Option<Finding> {
+    let error = facts.info.text("lock_lead_error");
+    (!error.is_empty()).then(|| problem(Level::Unsafe, error, "do as the error says"))
 }
 
 fn full_memory(facts: &Facts) -> Option<Finding> {

@@ -8,6 +8,7 @@ mod grants;
 mod legacy;
 mod promise;
 mod survey;
+mod witnesses;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +21,7 @@ use crate::server::Deployment;
 use facts::Facts;
 use finding::{Finding, Level, named, unchecked};
 use survey::Group;
+use witnesses::Detection;
 
 const EXIT_UNSAFE: u8 = 1;
 const EXIT_UNCHECKED: u8 = 2;
@@ -58,19 +60,23 @@ pub fn doctor(deployment: &mut Deployment, args: &Args) -> Result<u8> {
 
 fn examine(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Report> {
     let groups = survey::survey(deployment, legacy)?;
-    let quorum = deployment.quorum();
+    let (quorum, down_after_ms) = (deployment.quorum(), deployment.down_after_ms());
     let mut report = Report::default();
     for group in &groups {
         let start = report.findings.len();
         for visit in &group.visits {
             let findings = match &visit.facts {
-                Ok(facts) => check_node(facts, group, &groups, quorum.is_some() || facts.in_cluster),
+                Ok(facts) => {
+                    let detection = Detection::of(facts, down_after_ms);
+                    check_node(facts, group, &groups, quorum.is_some() || facts.in_cluster, detection)
+                }
                 Err(failure) => vec![unchecked("connection", failure)],
             };
             let all = findings.into_iter().chain(visit.findings.iter().cloned());
             report.findings.extend(all.map(|finding| (visit.address.to_string(), finding)));
         }
-        let promise = promise::promise(group, report.findings[start..].iter().map(|(_, finding)| finding));
+        let promise =
+            promise::promise(group, down_after_ms, report.findings[start..].iter().map(|(_, finding)| finding));
         let primary = group.visits.iter().find(|visit| visit.facts.as_ref().is_ok_and(|facts| facts.is_primary));
         report.promises.push((primary.unwrap_or(&group.visits[0]).address.to_string(), named("promise", promise)));
     }
@@ -81,13 +87,20 @@ fn examine(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Report>
     Ok(report)
 }
 
-fn check_node(facts: &Facts, group: &Group, groups: &[Group], listed: bool) -> Vec<Finding> {
+fn check_node(
+    facts: &Facts,
+    group: &Group,
+    groups: &[Group],
+    listed: bool,
+    detection: Option<Detection>,
+) -> Vec<Finding> {
     let commands = failover::commands(facts, group).map(|finding| named("commands", Ok(finding)));
     if !facts.has_info() {
         return commands.into_iter().collect();
     }
     let first_version = groups.iter().flat_map(Group::facts).find_map(|facts| facts.module_version);
     let can_fail_over = facts.module_version.is_some() && (group.size() > 1 || facts.confirms());
+    let needs_witnesses = can_fail_over && facts.is_primary && facts.guards_failovers() && !facts.confirms();
     let results = [
         ("module", Some(Ok(checks::module(facts, first_version)))),
         ("eviction", Some(checks::eviction(facts))),
@@ -95,6 +108,7 @@ fn check_node(facts: &Facts, group: &Group, groups: &[Group], listed: bool) -> V
         ("grace", checks::short_grace(facts).map(Ok)),
         ("replication", Some(failover::replication(facts, group, listed))),
         ("confirmation", can_fail_over.then(|| failover::confirmation(facts, group))),
+        ("witnesses", needs_witnesses.then(|| Ok(witnesses::check(facts, detection)))),
         ("settings", failover::settings(facts, group, groups).map(Ok)),
         ("timeout", Some(checks::idle_timeout(facts))),
     ];

@@ -1,15 +1,18 @@
 //! What a group of nodes promises, in plain words.
 
-use super::checks::SET_GRACE;
-use super::facts::{CONFIRM, Facts, GRACE};
-use super::failover::set_confirm;
+use super::facts::CONFIRM;
 use super::finding::{Finding, Level, fine, problem};
 use super::survey::Group;
+use super::witnesses::Detection;
 use crate::failure::Result;
 use crate::output::{counted, duration};
 
 /// `findings` are those on the group's nodes.
-pub fn promise<'a>(group: &Group, findings: impl Iterator<Item = &'a Finding> + Clone) -> Result<Finding> {
+pub fn promise<'a>(
+    group: &Group,
+    down_after_ms: Option<i64>,
+    findings: impl Iterator<Item = &'a Finding> + Clone,
+) -> Result<Finding> {
     let checks = |test: fn(&Finding) -> bool| {
         let mut names: Vec<_> = findings.clone().filter(|it| test(it)).map(|it| it.check).collect();
         names.sort_unstable();
@@ -27,12 +30,6 @@ pub fn promise<'a>(group: &Group, findings: impl Iterator<Item = &'a Finding> + 
             1 if !risks.contains("replication") => {
                 none("One owner while the server runs. After a crash, a lock can have two owners.", &risks)
             }
-            _ if risks.contains("confirmation") && !group.facts().any(Facts::confirms) => problem(
-                Level::Warning,
-                "One owner while the primary runs. A failover can give a lock two owners, unless every client \
-                 follows each grant and renewal with WAIT for all replicas.",
-                format!("{}, and {SET_GRACE}", set_confirm(group)),
-            ),
             _ => none("One owner while the primary runs. A restart or a failover can give a lock two owners.", &risks),
         });
     }
@@ -40,16 +37,26 @@ pub fn promise<'a>(group: &Group, findings: impl Iterator<Item = &'a Finding> + 
     let Some(facts) = first.filter(|_| doubts.is_empty()) else {
         return Ok(none("Unknown: not everything that it rests on could be checked.", &doubts));
     };
-    let (wanted, grace) = (facts.number(CONFIRM)?, duration(facts.number(GRACE)?));
+    let (wanted, grace) = (facts.number(CONFIRM)?, duration(facts.grace_ms()?));
+    const ALWAYS: &str = "One owner through crashes, partitions and failovers, for any client";
     Ok(match group.size() - 1 - wanted {
-        ..0 => none("None: there are too few replicas to grant anything.", "confirmation"),
+        ..=-1 => none("None: there are too few replicas to grant anything.", "confirmation"),
         spare if wanted > 0 => fine(format!(
-            "One owner through crashes, partitions and failovers, for any client, with a ttl of up to {grace}. {}",
+            "{ALWAYS}{}. {}",
+            if facts.guards_failovers() { String::new() } else { format!(", with a ttl of up to {grace}") },
             match spare {
                 0 => "Grants stop while any node is down.".into(),
                 _ => format!("Grants go on with {} of {} down.", counted(spare, "node"), group.size()),
             }
         )),
+        1.. if facts.info.number("lock_witnesses") == Some(0) => fine(format!(
+            "One owner through crashes, and through a promotion by hand once the primary is dead. New grants then stop \
+             for {grace}, and holds go on."
+        )),
+        1.. => {
+            let cost = Detection::of(facts, down_after_ms).zip(facts.grace_ms().ok());
+            fine(format!("{ALWAYS}. {}", cost.map(|(it, grace_ms)| it.describe(grace_ms)).unwrap_or_default()))
+        }
         _ if facts.loss_in_a_crash()?.is_none() => {
             fine("One owner through crashes, and holds survive them. Grants stop while the server is down.")
         }

@@ -8,7 +8,7 @@ use super::scrape::{Reading, Scrape};
 /// A field of `INFO lock` without its prefix, the metric's name without ours, and its help. A name that ends in `_total` is
 /// a counter's.
 #[rustfmt::skip]
-const FIELDS: [(&str, &str, &str); 43] = [
+const FIELDS: [(&str, &str, &str); 48] = [
     ("grants", "grants_total", "Grants"),
     ("handovers", "handovers_total", "Grants that went to a waiter"),
     ("refusals", "refusals_total", "Tries and tightenings that met contention"),
@@ -52,6 +52,11 @@ const FIELDS: [(&str, &str, &str); 43] = [
     ("unconfirmed", "unconfirmed", "Replies that wait for replicas or the disk"),
     ("last_fence", "last_fence", "The fence counter"),
     ("grace_ms_left", "grace_left_seconds", "What remains of the grace"),
+    ("leads", "leads", "1 on a primary that its witnesses name, or that needs none"),
+    ("witnesses", "witnesses", "The Sentinels, or the cluster's primaries, of which most must name it"),
+    ("awaited_replicas", "awaited_replicas", "Replicas that a long lease waits for"),
+    ("long_wait_ms_left", "long_wait_left_seconds", "For how long long leases are refused, unless a node comes back"),
+    ("longest_ttl_ms", "longest_ttl_seconds", "The longest ttl above the grace that is in use"),
 ];
 
 /// The same, for fields that end in one of `PERCENTILES`.

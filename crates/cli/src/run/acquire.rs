@@ -9,7 +9,6 @@ use redis::Value;
 
 use super::lease::Moment;
 use super::order::Order;
-use crate::durations::LEAST_LEASE;
 use crate::failure::{Failure, Kind, Result};
 use crate::output::{duration, tell};
 use crate::records::Lock;
@@ -68,7 +67,6 @@ pub fn acquire(deployment: &mut Deployment, order: &Order, cancelled: impl Fn() 
                 give_up = None;
                 attempts.show_obstacle();
             }
-            Err(failure) if let_server_choose_ttl(order, &failure) => continue,
             // A mistake of ours gets the same error again.
             Err(failure) if failure.detail_of("ERR").is_some() && !failure.passing && !attempts.is_old_module => {
                 attempts.is_old_module = true;
@@ -82,7 +80,7 @@ pub fn acquire(deployment: &mut Deployment, order: &Order, cancelled: impl Fn() 
                     if attempts.granted && has_min_hold && attempts.is_old_module {
                         failure.message += "; the place stays taken for --min-hold, unless `redis-lock break` frees it";
                     }
-                    return Some(Err(advise(order, failure)));
+                    return Some(Err(advise(failure)));
                 }
                 // Each resend renews the hold, which would keep everybody else out for as long as we wait.
                 if attempts.granted && !has_min_hold && retry_end.has_come() {
@@ -97,20 +95,10 @@ pub fn acquire(deployment: &mut Deployment, order: &Order, cancelled: impl Fn() 
     None
 }
 
-/// True if the default `ttl` was refused as too long, and is now short enough.
-fn let_server_choose_ttl(order: &Order, failure: &Failure) -> bool {
-    order.terms.ttl.is_none() && order.fit_ttl(failure)
-}
-
-fn advise(order: &Order, mut failure: Failure) -> Failure {
+fn advise(mut failure: Failure) -> Failure {
     if let Some(circle) = failure.detail_of("LOCKDEADLOCK") {
         failure.message = format!("deadlock: {circle}; take nested locks in one order, or all in one `run`");
     }
-    failure.message += &match order.ttl_allowed_by(&failure) {
-        Some(most) if most < LEAST_LEASE => format!("; no command can run on a lease below {LEAST_LEASE:?}"),
-        Some(most) => format!("; leave --ttl out, or give --ttl {}ms or less", most.as_millis()),
-        None => String::new(),
-    };
     failure
 }
 

@@ -69,14 +69,10 @@ fn keep(mut deployment: Deployment, order: &Order, stop: &Receiver<bool>, events
             Err(RecvTimeoutError::Timeout) => {}
             stopped => break stopped.unwrap_or(true),
         }
-        let renewal = order.extend(&mut deployment);
+        let renewal = order.extend_as_far_as_possible(&mut deployment);
         pause = if renewal.is_ok() { order.pace().renewal } else { RETRY_PAUSE.min(order.pace().renewal) };
-        // The grace was lowered under us. A shorter lease, even than the user chose, is better than a dead command.
-        if renewal.as_ref().is_err_and(|failure| order.fit_ttl(failure)) {
-            deployment.shorten_timeout(order.pace().attempt);
-        }
         let _ = events.send(match renewal {
-            Ok(Renewal::Until(lease_end)) => Event::Renewed(lease_end, order.pace()),
+            Ok(Renewal::Until(lease_end)) => Event::Renewed(lease_end),
             Ok(Renewal::Gone) => Event::Gone,
             Ok(Renewal::Capped) if order.terms.max_hold.is_none() => Event::NotRenewed("it was drained".into()),
             Ok(Renewal::Capped) => Event::NotRenewed("it reached --max-hold, or was drained".into()),

@@ -36,7 +36,7 @@ use crate::server::Deployment;
 use acquire::Outcome;
 pub use args::{Args, refuse_stray_help};
 use keeper::{Keeper, Release};
-use lease::{Moment, Pace};
+use lease::Moment;
 use order::Order;
 use supervisor::{Ending, Exit, Supervisor};
 
@@ -45,7 +45,7 @@ enum Event {
     Signal(i32),
     Acquired(Result<Outcome>),
     /// The hold is sure to last until then, and is now renewed at this pace.
-    Renewed(Moment, Pace),
+    Renewed(Moment),
     /// Why the last renewal failed. The hold keeps the time that it has.
     NotRenewed(String),
     /// The server says that the hold has ended.

@@ -1,6 +1,6 @@
 //! A claim as the command line makes it, and its steps on one connection.
 //!
-//! Unlike the library's `Locks`, these need no inbox and no `UPTO`, so that they work with version 0.1 of the module, and
+//! Unlike the library's `Locks`, these need no inbox, so that they work with version 0.1 of the module, and
 //! for the ACL users that were made for it.
 
 use std::ffi::OsString;
@@ -12,8 +12,7 @@ use leaselock::claim::{Claim, Terms};
 use super::args::Hold;
 use super::lease::{Moment, Pace};
 use super::nesting::outer_owners;
-use crate::durations::LEAST_LEASE;
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Kind, Result};
 use crate::server::Deployment;
 
 const MAX_META_BYTES: usize = 1024;
@@ -79,11 +78,6 @@ impl Order {
         Pace::new(self.ttl())
     }
 
-    /// True if the `ttl` was refused as too long, and is now short enough.
-    pub fn fit_ttl(&self, refusal: &Failure) -> bool {
-        self.ttl_allowed_by(refusal).filter(|ttl| *ttl >= LEAST_LEASE).map(|ttl| self.shorten_ttl(ttl)).is_some()
-    }
-
     pub fn is_held(&self, deployment: &mut Deployment) -> Result<bool> {
         for key in &self.keys {
             if deployment.call::<i64>(redis::cmd("LOCK.CHECK").arg(key).arg(&self.owner))? == 0 {
@@ -111,6 +105,18 @@ impl Order {
             return Ok(Renewal::Until(sent + self.ttl()));
         }
         Ok(if self.is_held(deployment)? { Renewal::Capped } else { Renewal::Gone })
+    }
+
+    /// While a replica is away, a long lease is renewed for only one grace at a time, and only with `UPTO`.
+    pub fn extend_as_far_as_possible(&self, deployment: &mut Deployment) -> Result<Renewal> {
+        match self.extend(deployment) {
+            Err(failure) if failure.detail_of("NOREPLICAS").is_some_and(|text| text.starts_with("a lease above")) => {
+                let (sent, ms) = (Moment::now(), deployment.call::<u64>(self.renew().arg("UPTO"))?);
+                self.confirm(deployment)?;
+                Ok(if ms == 0 { Renewal::Gone } else { Renewal::Until(sent + Duration::from_millis(ms)) })
+            }
+            renewal => renewal,
+        }
     }
 
     /// Releases, and gives the number of keys that were held. With `now` it gives up `--min-hold`, if the module can.

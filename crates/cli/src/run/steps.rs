@@ -86,11 +86,7 @@ pub fn acquire(deployment: Deployment, args: &Acquire) -> Result<u8> {
 
 pub fn renew(deployment: &mut Deployment, args: &Renew) -> Result<u8> {
     let order = Order::resume(&args.hold.keys, &args.hold.owner, args.ttl, args.replicas)?;
-    let renewal = deployment.ride_out(|deployment| match order.extend(deployment) {
-        Err(failure) if args.ttl.is_none() && order.fit_ttl(&failure) => order.extend(deployment),
-        renewal => renewal,
-    });
-    match renewal? {
+    match deployment.ride_out(|deployment| order.extend(deployment))? {
         Renewal::Until(_) => Ok(0),
         Renewal::Gone => Err(not_held(&order)),
         Renewal::Capped => {

@@ -151,8 +151,7 @@ impl Supervisor {
                 self.told_to_stop |= [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&number) && !was_ignored(number);
                 self.group.signal(Signal::from_named_raw(number).expect("a signal with a name"));
             }
-            Event::Renewed(lease_end, pace) if self.ending.is_none() => {
-                self.pace = pace;
+            Event::Renewed(lease_end) if self.ending.is_none() => {
                 self.trouble = None;
                 self.deadlines = self.pace.deadlines(lease_end);
                 self.guard.set(for_guard(self.deadlines, &self.pace));

@@ -50,40 +50,34 @@ fn a_grant_that_is_taken_back_is_asked_for_again() {
     wait_until("two grants time out", || client.info_number("lock_confirm_timeouts") >= 2);
     assert_eq!(process.output("stdout"), "");
     client.ok("CONFIG SET lock.confirm-timeout 30000");
-    nodes[1].thaw();
+    nodes[1..].iter().for_each(Server::thaw);
     assert_eq!(process.finish().exits(0), "ran\n");
 }
 
 #[test]
-fn the_default_ttl_fits_the_grace_and_a_chosen_one_must() {
-    let nodes = trio(20_000);
+fn a_ttl_above_the_grace_is_granted_and_kept_while_a_replica_is_away() {
+    let mut nodes = trio(3000);
     let (url, mut client) = (nodes[0].url(), nodes[0].client());
-    call(&url, "run job --ttl 21s --wait forever -- true").fails(65, "give --ttl 20000ms or less");
-
-    client.ok("ACL SETUSER app on >word ~* +lock.acquire +lock.renew +lock.release +lock.check");
-    let process = hold(&url.replace("//", "//app:word@"), "job");
-    assert!(holder(&mut client, "job", "ttl").int() <= 20_000);
-    await_renewals(&mut client, "job", 1);
-    set_on_all(&nodes, "lock.failover-grace 19000");
-    // More than the renewal that may be under way can add.
-    await_renewals(&mut client, "job", 1500);
-    process.finish().exits(0);
-
-    set_on_all(&nodes, "lock.failover-grace 50");
-    call(&url, "run job -- true").fails(65, "no command can run on a lease below 100ms");
+    call(&url, "acquire cron --ttl 15m").exits(0);
+    let process = hold(&url, "job --ttl 4s");
+    nodes[1].kill();
+    client.let_pass(5000);
+    assert!(holder(&mut client, "job", "ttl").int() <= 3000);
+    let finished = process.finish();
+    assert_eq!((finished.exits(0), finished.stderr.as_str()), ("held\n", ""));
 }
 
 #[test]
 fn a_primary_that_restarts_empty_is_waited_for() {
     let mut nodes = trio(GRACE_MS);
     nodes[0].kill();
-    nodes[0].restart();
+    nodes[0].restart_without_journal();
     set_on_all(&nodes, "lock.failover-grace 600000");
     let mut client = nodes[0].client();
     wait_until("a request meets the grace", || client.call("LOCK.ACQUIRE other 1") == Reply::Nil);
     let process = run_script(&nodes[0].url(), "job --busy-exit 0", "echo ran");
     wait_until("it has tried again", || client.info_number("lock_refusals") > 3);
-    set_on_all(&nodes, "lock.failover-grace 0");
+    client.ok("LOCK.RESUME");
     assert_eq!(process.finish().exits(0), "ran\n");
 }
 

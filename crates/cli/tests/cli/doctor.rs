@@ -65,12 +65,10 @@ fn a_module_that_the_next_start_would_lack_is_a_warning() {
 fn replication_is_checked_from_either_end() {
     let mut primary = Server::with(SOUND);
     let replica = primary.replica(SOUND);
-    let on_replication = |url: &str, status| -> Vec<_> {
-        problems(url, "", status).into_iter().filter(|finding| !finding.contains("confirmation")).collect()
-    };
-    assert_eq!(on_replication(&primary.url(), 0), [at(&primary, "replication warning")]);
+    let on_replication = |url: &str, status| problems(url, "", status);
+    assert_eq!(problems(&primary.url(), "--strict", 0), [""; 0]);
+    assert!(promise(&primary.url(), "ok").contains("a promotion by hand once the primary is dead"));
     primary.client().ok("CONFIG SET min-replicas-to-write 1");
-    assert_eq!(on_replication(&primary.url(), 0), [""; 0]);
     primary.client().ok("CONFIG SET min-replicas-max-lag 0");
     assert_eq!(on_replication(&primary.url(), 0), [at(&primary, "replication warning")]);
     primary.client().ok("CONFIG SET min-replicas-max-lag 10");
@@ -81,8 +79,8 @@ fn replication_is_checked_from_either_end() {
     primary.kill();
     wait_until("the link is down", || replica.client().info("master_link_status").as_deref() == Some("down"));
     assert_eq!(
-        on_replication(&replica.url(), 1),
-        [at(&replica, "replication unsafe"), at(&primary, "connection unchecked")]
+        on_replication(&replica.url(), 2),
+        [at(&replica, "replication warning"), at(&primary, "connection unchecked")]
     );
 }
 
@@ -100,9 +98,8 @@ fn a_replica_without_the_module_is_unsafe() {
 fn every_node_of_a_cluster_is_checked() {
     let cluster = Cluster::start(1, true, &format!("{SOUND}\nmin-replicas-to-write 1\nlock.allow-eviction yes"));
     cluster.nodes[1].client().ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb");
-    let mut found = problems(&cluster.nodes[0].url(), "", 1);
-    found.retain(|finding| !finding.contains("confirmation"));
-    assert_eq!(found, [at(&cluster.nodes[1], "eviction unsafe")]);
+    wait_until("it knows its cluster", || cluster.nodes[0].client().info_number("lock_witnesses") == 1);
+    assert_eq!(problems(&cluster.nodes[0].url(), "", 1), [at(&cluster.nodes[1], "eviction unsafe")]);
 }
 
 #[test]

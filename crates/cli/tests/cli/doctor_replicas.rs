@@ -1,6 +1,6 @@
 //! `doctor --strict` passes no replicated deployment that can give a lock two owners.
 
-use testkit::{Sentinel, Server, wait_until};
+use testkit::{Cluster, Sentinel, Server, wait_until};
 
 use crate::support::{
     CONFIRMING, SOUND, at, await_confirming, call, first_finding, problems, promise, sentinel_url, set_on_all, settle,
@@ -34,7 +34,56 @@ fn follower(primary: &Server, builder: testkit::ServerBuilder) -> Server {
 }
 
 #[test]
-fn only_a_confirming_majority_with_a_grace_passes() {
+fn the_defaults_pass_under_sentinel_and_doctor_says_what_a_failover_costs() {
+    let group = Sentinel::start(3, 1, "");
+    let url = sentinel_url(&group);
+    let detect_in = |ms| {
+        group.sentinels.iter().for_each(|it| it.client().ok(format!("SENTINEL SET locks down-after-milliseconds {ms}")))
+    };
+    detect_in(30_000);
+    await_pass(&url);
+    let words = promise(&url, "ok");
+    assert!(words.starts_with("One owner through crashes, partitions and failovers, for any client."), "{words}");
+    assert!(words.contains("stop for up to 73 s") && words.contains("a ttl of 65 s or more"), "{words}");
+    detect_in(40_001);
+    assert_fails_on(&url, [at(&group.nodes[0], "witnesses warning")]);
+    detect_in(40_000);
+    assert_eq!(problems(&url, "--strict", 0), [""; 0]);
+
+    set_on_all(&group.nodes, "lock.prefer-availability yes");
+    assert!(promise(&url, "warning").contains("two owners"));
+    assert!(call(&url, "doctor --strict").exits(1).contains("CONFIG SET lock.prefer-availability no"));
+}
+
+#[test]
+fn the_defaults_pass_in_a_cluster() {
+    let cluster = Cluster::start(3, true, "");
+    await_pass(&cluster.nodes[0].url());
+    assert!(call(&cluster.nodes[0].url(), "doctor").exits(0).contains("a ttl of 59 s or more"));
+}
+
+#[test]
+fn a_primary_that_cannot_hear_its_sentinels_is_named() {
+    let group = Sentinel::start(1, 1, "user default on nopass ~* &* +@all -client|setname");
+    group.sentinels[0].client().ok("SENTINEL SET locks down-after-milliseconds 30000");
+    assert_fails_on(&sentinel_url(&group), [at(&group.nodes[0], "witnesses warning")]);
+    assert!(promise(&sentinel_url(&group), "warning").contains("two owners"));
+}
+
+#[test]
+fn a_chain_of_replicas_and_two_with_one_address_are_named() {
+    let nodes = trio(1000);
+    let behind = nodes[1].replica("lock.confirm-replicas 1\nlock.failover-grace 1000");
+    assert!(call(&nodes[0].url(), "doctor --strict").exits(1).contains("it has replicas of its own"));
+    drop(behind);
+    let twin = Server::builder().config(format!("replica-announce-port {}", nodes[2].port()));
+    let _twin = follower(&nodes[0], twin);
+    assert!(call(&nodes[0].url(), "doctor --strict").exits(1).contains("two of its replicas have the address"));
+    promise(&nodes[0].url(), "warning");
+}
+
+#[test]
+fn confirming_passes_only_with_a_majority() {
     let nodes = trio(1000);
     let url = nodes[0].url();
     await_confirming(&nodes[0], 2);
@@ -47,12 +96,7 @@ fn only_a_confirming_majority_with_a_grace_passes() {
     assert_fails_on(&url, on_all("grace warning"));
 
     set_on_all(&nodes, "lock.failover-grace 0");
-    assert_fails_on(&url, on_all("confirmation warning"));
-    assert!(promise(&url, "warning").contains("two owners"));
-
-    set_on_all(&nodes, "lock.confirm-replicas 0 lock.failover-grace 1000 min-replicas-to-write 1");
-    assert_fails_on(&url, on_all("confirmation warning"));
-    assert!(promise(&url, "warning").contains("set lock.confirm-replicas 1 on every node"));
+    await_pass(&url);
 
     set_on_all(&nodes, "lock.confirm-replicas 3");
     assert_fails_on(&url, on_all("confirmation unsafe").chain([at(&nodes[0], "grants unsafe")]));
@@ -111,10 +155,12 @@ fn sentinel_must_have_its_quorum_and_every_node_must_answer() {
     sentinel.ok("SENTINEL SET locks quorum 1");
 
     group.nodes[2].kill();
+    await_confirming(&group.nodes[0], 1);
+    assert_fails_on(&url, [at(&group.nodes[0], "replication warning"), at(&group.nodes[2], "connection unchecked")]);
+    group.nodes[0].client().ok("LOCK.RESUME");
     assert_eq!(problems(&url, "--strict", 2), [at(&group.nodes[2], "connection unchecked")]);
     assert!(promise(&url, "warning").starts_with("Unknown"));
     // The primary alone no longer knows of that replica.
-    await_confirming(&group.nodes[0], 1);
     assert_fails_on(&group.nodes[0].url(), [at(&group.nodes[0], "replication warning")]);
     group.nodes[0].client().ok("ACL SETUSER default -pubsub");
     assert_fails_on(&group.nodes[0].url(), [at(&group.nodes[0], "replication warning")]);
@@ -133,6 +179,8 @@ fn the_first_release_is_checked_and_cannot_confirm() {
     let replica = follower(&primary, released());
     let report = call(&primary.url(), "doctor --strict");
     let port = replica.port().to_string();
-    assert!(report.exits(1).lines().any(|line| line.contains(&port) && line.contains("cannot have replicas confirm")));
+    assert!(
+        report.exits(1).lines().any(|line| line.contains(&port) && line.contains("which a failover can then lose"))
+    );
     promise(&primary.url(), "warning");
 }

@@ -17,6 +17,8 @@ fn assert_both_carry_on(new_primary: &Server, holder: Process, waiter: Process) 
     let mut client = new_primary.client();
     await_renewals(&mut client, "job", 1);
     await_waiters(&mut client, "job", 1);
+    // Or the test would last as long as a grace.
+    client.ok("LOCK.RESUME");
     assert_eq!(waiter.output("stdout"), "");
     let finished = holder.finish();
     assert_eq!((finished.exits(0), finished.stderr.as_str()), ("held\n", ""));
@@ -134,7 +136,7 @@ fn sentinel_replaces_a_primary_that_goes_on_answering() {
     wait_until("the failover starts", || sentinel.call("SENTINEL FAILOVER locks") == "OK");
     wait_until("the replica is promoted", || group.primary() == 1);
     await_renewals(&mut group.nodes[1].client(), "job", 1);
-    // The old primary now grants the lock to a waiter that is still queued there, which must not count.
+    // The old primary has room now for a waiter that is still queued there, which must not count.
     assert_eq!(group.nodes[0].client().call("LOCK.BREAK job ALL"), 1);
     assert_both_carry_on(&group.nodes[1], holder, waiter);
     assert_eq!(group.nodes[0].client().info("role").as_deref(), Some("master"));

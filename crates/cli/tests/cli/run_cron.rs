@@ -21,7 +21,7 @@ fn a_grace_is_never_busy_even_for_a_user_that_may_only_lock() {
     let hosts = [(); 3].map(|()| run_script(&url, "nightly --min-hold 10m --busy-exit 0", "echo ran"));
     let refusals = |text: String| text.trim_start_matches("count=").parse::<i64>().unwrap();
     wait_until("they keep trying", || admin.info("errorstat_LOCKBUSY").is_some_and(|text| refusals(text) >= 12));
-    admin.ok("CONFIG SET lock.failover-grace 0");
+    admin.ok("LOCK.RESUME");
     assert_eq!(hosts.map(|host| host.finish().exits(0).to_owned()).concat(), "ran\n");
     call(&url, "run nightly -- true").fails(75, "nightly is kept by --min-hold");
 }

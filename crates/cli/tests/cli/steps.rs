@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use testkit::Server;
 
-use crate::support::{BINARY, Process, await_waiters, call, cli, holder, page, trio};
+use crate::support::{BINARY, Process, await_waiters, call, cli, holder, page};
 
 #[test]
 fn a_hold_passes_from_one_process_to_the_next() {
@@ -64,15 +64,6 @@ fn min_hold_and_max_hold_bind_the_later_steps() {
         call(&url, &format!("release {key} {owner} {option}")).exits(0);
         assert_eq!(server.call(format!("EXISTS {key}")), left);
     }
-}
-
-#[test]
-fn the_default_ttl_fits_the_grace() {
-    let nodes = trio(20_000);
-    let url = nodes[0].url();
-    let owner = call(&url, "acquire job").exits(0).to_owned();
-    call(&url, &format!("renew job {owner}")).exits(0);
-    call(&url, &format!("renew job {owner} --ttl 30s")).fails(65, "LOCKUNSAFE");
 }
 
 #[test]

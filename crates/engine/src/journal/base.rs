@@ -77,7 +77,7 @@ pub(super) fn write_base<F: Folder>(folder: &F, fold: &Fold<F::Content>, start: 
             file.write_all(&bytes)
         };
         write(Record::BaseStart { boot, through, first_log, is_complete: fold.is_complete })?;
-        write(Record::Facts(fold.facts, fold.fence))?;
+        write(Record::Facts(&fold.facts.encode(fold.fence)))?;
         fold.for_each_batch(|db, name, batch| write(Record::Batch { db, name, batch, fence: 0, is_whole: true }))?;
         write(Record::BaseEnd)
     })?;

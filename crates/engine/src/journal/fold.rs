@@ -115,7 +115,10 @@ impl<C: Deref<Target = [u8]>> Fold<C> {
                         table.retain(|it| !(first..=last).contains(&slot_of(files.at(*it).0)));
                     }
                 }
-                Record::Facts(facts, fence) => (self.facts, self.fence) = (facts, self.fence.max(fence)),
+                Record::Facts(fields) => {
+                    let (facts, fence) = Facts::decode(fields).expect("the record has been read");
+                    (self.facts, self.fence) = (facts, self.fence.max(fence));
+                }
                 Record::Complete => self.is_complete = true,
                 Record::BaseStart { boot, through, first_log, is_complete } => {
                     self.start.get_or_insert(Record::BaseStart { boot, through, first_log, is_complete });

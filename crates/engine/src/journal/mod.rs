@@ -17,6 +17,7 @@
 mod base;
 mod fold;
 mod folder;
+pub(crate) mod group;
 mod head;
 mod record;
 mod recovery;

@@ -2,6 +2,7 @@
 
 use twox_hash::XxHash3_64;
 
+use super::group::GroupFacts;
 use crate::fences::Fence;
 use crate::time::Micros;
 
@@ -36,6 +37,31 @@ pub struct Facts {
     pub damage_left: Micros,
     /// The latest deadline that an owner has ever shortened. A saved hold that ends later is no older than the journal.
     pub latest_shortened: Micros,
+    pub group: GroupFacts,
+}
+
+impl Facts {
+    /// The fields of their record, with the fence counter.
+    pub fn encode(&self, fence: Fence) -> Vec<u8> {
+        let numbers = [fence, self.longest_unsynced, self.grace_left, self.damage_left, self.latest_shortened];
+        let flags = [self.was_replica, self.has_peers].map(u8::from);
+        [&flags, numbers.map(u64::to_le_bytes).as_flattened(), &self.group.encode()].concat()
+    }
+
+    pub(super) fn decode(mut input: &[u8]) -> Option<(Self, Fence)> {
+        let input = &mut input;
+        let (was_replica, has_peers, fence) = (flag(input)?, flag(input)?, number(input)?);
+        let facts = Self {
+            was_replica,
+            has_peers,
+            longest_unsynced: number(input)?,
+            grace_left: number(input)?,
+            damage_left: number(input)?,
+            latest_shortened: number(input)?,
+            group: GroupFacts::decode(input)?,
+        };
+        input.is_empty().then_some((facts, fence))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +84,8 @@ pub enum Record<'a> {
     Swap(u32, u32),
     /// The keys of these slots, first and last, have been dropped.
     SlotsLeft(u16, u16),
-    Facts(Facts, Fence),
+    /// As [`Facts::encode`] gives them, since they are far larger than any other record.
+    Facts(&'a [u8]),
     /// Every lock that the base lacked has now been recorded.
     Complete,
     /// The server has shut down.
@@ -109,12 +136,9 @@ impl<'a> Record<'a> {
                 put(&[SLOTS_LEFT]);
                 put([first, last].map(u16::to_le_bytes).as_flattened());
             }
-            Self::Facts(facts, fence) => {
-                let Facts { was_replica, has_peers, longest_unsynced, grace_left, damage_left, latest_shortened } =
-                    facts;
-                put(&[FACTS, was_replica.into(), has_peers.into()]);
-                let numbers = [fence, longest_unsynced, grace_left, damage_left, latest_shortened];
-                put(numbers.map(u64::to_le_bytes).as_flattened());
+            Self::Facts(fields) => {
+                put(&[FACTS]);
+                put(fields);
             }
             Self::Complete => put(&[COMPLETE]),
             Self::Stopped => put(&[STOPPED]),
@@ -178,18 +202,7 @@ impl<'a> Record<'a> {
             FLUSH => Self::Flush(Some(u32::from_le_bytes(take(input)?)).filter(|&db| db != ALL_DATABASES)),
             SWAP => Self::Swap(u32::from_le_bytes(take(input)?), u32::from_le_bytes(take(input)?)),
             SLOTS_LEFT => Self::SlotsLeft(u16::from_le_bytes(take(input)?), u16::from_le_bytes(take(input)?)),
-            FACTS => {
-                let (was_replica, has_peers, fence) = (flag(input)?, flag(input)?, number(input)?);
-                let facts = Facts {
-                    was_replica,
-                    has_peers,
-                    longest_unsynced: number(input)?,
-                    grace_left: number(input)?,
-                    damage_left: number(input)?,
-                    latest_shortened: number(input)?,
-                };
-                Self::Facts(facts, fence)
-            }
+            FACTS => return Facts::decode(input).map(|_| Self::Facts(input)),
             COMPLETE => Self::Complete,
             STOPPED => Self::Stopped,
             BASE_START => Self::BaseStart {

@@ -16,11 +16,11 @@ use crate::server::{Content, Event};
 use crate::settings::MAX_ENTRIES;
 use crate::time::{Micros, to_ms};
 use crate::value::{Binding, Change, ClientId, Hold, Limit, Seats, Terms};
+use crate::wait::unconfirmed::{Kind, Promised, Term};
 use crate::wait::waiter::{BEHIND, Presence, Turn, Waiter};
 
 pub fn decide(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes, views: &[View]) -> Decision {
     views.iter().try_for_each(|view| view.content.check(request.legacy))?;
-    moment.check_ttl(request.ttl)?;
     let held = views.iter().filter_map(View::held).filter(|_| !request.nx);
     let (count, draining) = held.fold((0, false), |(count, any), hold| (count + 1, any || hold.is_draining()));
     if count != 0 && count != views.len() {
@@ -35,8 +35,9 @@ pub fn decide(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner:
 fn resend(moment: &Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes, views: &[View]) -> Decision {
     let (wall, connection) = (moment.now.wall, request.keepalive.then_some(caller.client));
     let mut grant = Grant { owner: owner.clone(), fence: u64::MAX, valid_ms: u64::MAX, seats: None };
-    let mut writes = Vec::new();
-    for (view, hold) in views.iter().filter_map(|view| Some((view, view.held()?))) {
+    let (mut writes, mut promised) = (Vec::new(), Promised::new());
+    let held = || request.keys.iter().zip(views).filter_map(|(key, view)| Some((key, view, view.held()?)));
+    for (key, view, hold) in held() {
         if request.limit < hold.terms().limit {
             return Err(Error::LargerLimitHeld);
         } else if request.weight > hold.terms().weight || (request.seats && hold.seats().is_empty()) {
@@ -51,13 +52,17 @@ fn resend(moment: &Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes,
         renewed.set_lease(lease);
         grant.seats = hold.terms().seats.clone().filter(|_| request.seats);
         grant.fence = grant.fence.min(hold.fence);
-        grant.valid_ms = grant.valid_ms.min(to_ms(renewed.end_if_gone(wall) - wall));
+        let term = moment.term(key, hold, renewed.end_if_gone(wall), request.ttl, Kind::Room);
+        grant.valid_ms = grant.valid_ms.min(to_ms(term.deadline - wall));
+        // The first attempt may never have been confirmed, so its `MINHOLD` is promised again.
+        promised.push(Term { length: request.promised_length(), ..term });
         let mut write = Write::of(Change::Update { serial, lease }, None);
         write.changes.extend((!view.has_entry).then(|| Change::AddEntry { serial, name: request.entry.clone() }));
         writes.push(write);
     }
-    moment.state.safety.may_restate(&request.keys, moment.now.steady)?;
-    Ok(Plan::write(writes, Reply::Grant(grant)))
+    held().try_for_each(|(key, _, hold)| moment.state.safety.may_restate(key, hold, moment.now))?;
+    moment.check_replicas(request, caller.may_block)?;
+    Ok(Plan { promised, ..Plan::write(writes, Reply::Grant(grant)) })
 }
 
 fn contend(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes, views: &[View]) -> Decision {
@@ -67,9 +72,19 @@ fn contend(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &B
     let obstacles = request.keys.iter().zip(views).map(|(key, view)| why::obstacle(moment, key, view, request, turn));
     match obstacles.enumerate().filter_map(|(index, obstacle)| Some((obstacle?, index))).min() {
         None => {
+            if !caller.may_block {
+                moment.check_replicas(request, false)?;
+            }
             let (hold, grant) = grant(moment, request, owner, caller.client, 0, views[0].seats.clone())?;
+            let promised =
+                request.keys.iter().map(|key| moment.new_term((key.clone(), grant.fence), request)).collect();
             let writes = std::iter::repeat_n(hold, views.len()).map(put);
-            Ok(Plan { dismiss: earlier, tally: Some(Tally::Grant), ..Plan::write(writes, Reply::Grant(grant)) })
+            Ok(Plan {
+                dismiss: earlier,
+                tally: Some(Tally::Grant),
+                promised,
+                ..Plan::write(writes, Reply::Grant(grant))
+            })
         }
         // A waiter that is already queued just waits on.
         Some((Obstacle::Full, _)) if !old.is_some_and(|old| old.is_waiting()) => Err(Error::TooManyHolds),
@@ -137,8 +152,7 @@ pub fn grant(
     seats: Option<Seats>,
 ) -> Result<(Hold, Grant), Error> {
     moment.check_safe()?;
-    // The settings may have changed while it waited.
-    moment.check_ttl(request.ttl)?;
+    moment.check_replicas(request, true)?;
     let (fence, granted) = (moment.new_fence()?, moment.now.wall);
     let (deadline, terms) = (granted + request.ttl, terms(request, granted, seats.clone()));
     let hold = Hold { owner: owner.clone(), fence, granted, deadline, client: Some(client), terms };

@@ -11,9 +11,11 @@ use crate::error::Error;
 use crate::parse::quoted;
 use crate::reply::Reply;
 use crate::request::{Acquire, Caller};
+use crate::safety::Ask;
 use crate::server::Event;
 use crate::settings::MAX_CONVERSIONS;
 use crate::value::{Change, Hold, Lease, Limit, Load};
+use crate::wait::unconfirmed::Kind;
 use crate::wait::waiter::{Presence, Waiter};
 
 pub fn decide(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes, view: &View) -> Decision {
@@ -26,10 +28,12 @@ pub fn decide(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner:
         let (weight, limit) = (u64::from(other.request.weight) + hold.weight(), other.request.limit.max(request.limit));
         other.owner != *owner && !limit.tolerates(weight)
     };
-    let mut plan = match lease(moment, key, hold, view.load, request.limit)? {
+    let mut plan = match lease(moment, key, hold, view.load, request.limit, caller.may_block)? {
         Some(lease) => {
             let event = (lease.limit != hold.terms().limit).then_some(Event::Convert);
-            Plan::write([Write::of(Change::Update { serial: hold.serial(), lease }, event)], Reply::Number(lease.fence))
+            let write = Write::of(Change::Update { serial: hold.serial(), lease }, event);
+            let promised = [moment.term(key, hold, lease.deadline, 0, Kind::Room)].into();
+            Plan { promised, ..Plan::write([write], Reply::Number(lease.fence)) }
         }
         None if request.wait == 0 || !caller.may_block => Plan::refusal(0),
         None if old.is_none() && earlier.is_some_and(|earlier| earlier.is_waiting()) => return Err(Error::OtherWait),
@@ -62,6 +66,7 @@ pub fn lease(
     hold: &Hold,
     load: Load,
     limit: Limit,
+    can_wait: bool,
 ) -> Result<Option<Lease>, Error> {
     if hold.is_draining() {
         return Err(Error::Draining);
@@ -70,16 +75,19 @@ pub fn lease(
     } else if !limit.tolerates(hold.weight()) {
         return Err(Error::TooHeavy(hold.terms().weight));
     }
-    let (keys, steady) = (slice::from_ref(key), moment.now.steady);
+    let (safety, tightens) = (&moment.state.safety, limit < hold.terms().limit);
     let mut lease = Lease { limit, ..hold.lease() };
-    if limit < hold.terms().limit {
-        moment.state.safety.may_renew(keys, steady)?;
+    if tightens {
+        safety.may_renew(key, hold, moment.now)?;
         if !admit::tolerates(load, limit) || moment.grace_left(key) > 0 {
             return Ok(None);
         }
-        lease.fence = moment.new_fence()?;
     } else {
-        moment.state.safety.may_restate(keys, steady)?;
+        safety.may_restate(key, hold, moment.now)?;
+    }
+    safety.may_promise(Ask { length: 0, keys: slice::from_ref(key), tightens, can_wait }, moment.now)?;
+    if tightens {
+        lease.fence = moment.new_fence()?;
     }
     Ok(Some(lease))
 }

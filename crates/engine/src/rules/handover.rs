@@ -11,6 +11,7 @@ use crate::reply::Reply;
 use crate::server::{Content, Event};
 use crate::value::{Change, Draft, Hold, Lock};
 use crate::wait::queues::Queue;
+use crate::wait::unconfirmed::Kind;
 use crate::wait::waiter::{Turn, Waiter};
 
 #[derive(Default)]
@@ -134,9 +135,9 @@ fn convert(
     }
     let hold = stored.map(|hold| view::up_to_date(moment, key, hold));
     let Some(hold) = hold.filter(|hold| hold.is_held()) else { return Some((waiter.turn, Err(Error::NotHeld), None)) };
-    Some(match convert::lease(moment, key, &hold, draft.load(), waiter.request.limit).transpose()? {
+    Some(match convert::lease(moment, key, &hold, draft.load(), waiter.request.limit, true).transpose()? {
         Ok(lease) => {
-            let term = moment.term((key.clone(), hold.serial()), Some(&hold), lease.deadline, false);
+            let term = moment.term(key, &hold, lease.deadline, 0, Kind::Room);
             let change = Change::Update { serial: hold.serial(), lease };
             draft.apply(&change);
             write.changes.push(change);

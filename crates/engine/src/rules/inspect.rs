@@ -26,9 +26,10 @@ fn vouched_ms(moment: &Moment<'_>, key: &Key, hold: &Hold) -> Option<u64> {
 pub fn check(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, owner: &Bytes, fence: Option<Fence>) -> Decision {
     open.content().check(true)?;
     let own = open.lock().by_owner(owner).filter(|hold| hold.has_fence(fence));
-    let left = match own.and_then(|hold| vouched_ms(moment, key, hold)) {
-        Some(left) if moment.state.safety.may_vouch(key, moment.now.steady)? => left,
-        _ => 0,
+    let left = match own.and_then(|hold| Some((hold, vouched_ms(moment, key, hold)?))) {
+        Some((hold, left)) if moment.state.safety.may_vouch(key, hold, moment.now)? => left,
+        // A primary that has been replaced does not know what its successor has granted or renewed.
+        _ => moment.state.safety.check_lead(moment.now.steady).map(|()| 0)?,
     };
     Ok(Plan::reply(Reply::Number(left)))
 }
@@ -43,10 +44,11 @@ pub fn guard(
     fence: Option<Fence>,
 ) -> Decision {
     open.content().check(false)?;
+    moment.state.safety.check_lead(moment.now.steady)?;
     let is_live = |hold: &&Hold| sure_for(moment, hold) > 0 && !moment.state.unconfirmed.is_revoked(key, hold.serial());
     let hold =
         open.lock().by_owner(owner).filter(|hold| hold.has_fence(fence)).filter(is_live).ok_or(Error::NotHeld)?;
-    moment.state.safety.may_use(std::slice::from_ref(key), moment.now.steady)?;
+    moment.state.safety.may_use(key, hold, moment.now)?;
     // Confirming the write confirms the hold too. Where the reply cannot wait, the hold must be confirmed already.
     let is_unconfirmed = || moment.state.safety.is_unproven() || vouched_ms(moment, key, hold).is_none();
     if !caller.may_block && moment.state.safety.waits_for_replicas() && is_unconfirmed() {

@@ -7,11 +7,12 @@ use crate::error::Error;
 use crate::fences::{Fence, Fences};
 use crate::reply::{Answer, Reply};
 use crate::request::{Acquire, Caller};
+use crate::safety::Ask;
 use crate::server::Event;
 use crate::state::State;
 use crate::time::{Micros, Now};
 use crate::value::{Change, Hold, Lock, Serial};
-use crate::wait::unconfirmed::Term;
+use crate::wait::unconfirmed::{Kind, Promised, Term};
 use crate::wait::waiter::{Presence, Turn, Waiter};
 use crate::wait::watchers::Watcher;
 
@@ -33,8 +34,10 @@ impl<'a> Moment<'a> {
         if self.fences.exhausted() { Err(Error::FencesExhausted) } else { Ok(()) }
     }
 
-    pub fn check_ttl(&self, ttl: Micros) -> Result<(), Error> {
-        self.state.safety.may_promise_for(ttl)
+    /// For a grant or a resend.
+    pub fn check_replicas(&self, request: &Acquire, can_wait: bool) -> Result<(), Error> {
+        let ask = Ask { length: request.promised_length(), keys: &request.keys, tightens: false, can_wait };
+        self.state.safety.may_promise(ask, self.now)
     }
 
     pub fn new_fence(&mut self) -> Result<Fence, Error> {
@@ -61,15 +64,30 @@ impl<'a> Moment<'a> {
             return 0;
         }
         let gone = self.state.keepalive.gone(hold).unwrap_or(self.now.wall);
-        let stored = hold.end_if_gone(self.state.safety.surely_connected_at(gone));
+        let stored = self.state.safety.sure_until(hold, gone, self.now);
         self.state.unconfirmed.vouched(key, hold.serial()).map_or(stored, |vouched| vouched.min(stored))
     }
 
-    /// What a reply promises that gives the hold, or a new one, this deadline.
-    pub fn term(&self, hold: (Key, Serial), old: Option<&Hold>, deadline: Micros, is_exact: bool) -> Term {
+    /// What a reply promises that grants a hold for `request`.
+    pub fn new_term(&self, hold: (Key, Serial), request: &Acquire) -> Term {
+        let (deadline, length) = (self.now.wall + request.ttl, request.promised_length());
+        Term { hold, before: None, deadline, is_whole: true, length, kind: Kind::Room }
+    }
+
+    /// Until when a reply may say that `old` lasts, which it renews for `ttl` and leaves with the deadline `stored`.
+    /// Beyond `ttl`, that is only what has been made safe before.
+    pub fn told_deadline(&self, key: &Key, old: &Hold, stored: Micros, ttl: Micros) -> Micros {
+        let asked = self.now.wall + ttl;
+        if stored <= asked { stored } else { stored.min(asked.max(self.sure_until(key, old))) }
+    }
+
+    /// What such a reply promises.
+    pub fn term(&self, key: &Key, old: &Hold, stored: Micros, ttl: Micros, kind: Kind) -> Term {
         // A primary with no proof yet has vouched for nothing, but the hold is none of its own making.
-        let before = old.map(|old| if self.state.safety.is_unproven() { 0 } else { self.sure_until(&hold.0, old) });
-        Term { hold, before, deadline, min_end: old.map_or(0, |old| old.terms().min_end), is_exact }
+        let before = if self.state.safety.is_unproven() { 0 } else { self.sure_until(key, old) };
+        let deadline = self.told_deadline(key, old, stored, ttl);
+        let hold = (key.clone(), old.serial());
+        Term { hold, before: Some(before), deadline, is_whole: deadline == stored, length: ttl, kind }
     }
 
     pub fn waiter(&self, caller: Caller, request: &Acquire, owner: &Bytes, place: Place<'_>) -> Waiter {
@@ -140,6 +158,8 @@ pub struct Plan {
     pub dismiss: SmallVec<[Turn; 2]>,
     pub join: Option<Box<Join>>,
     pub tally: Option<Tally>,
+    /// What the answer promises.
+    pub promised: Promised,
     pub answer: Answer,
 }
 
@@ -151,7 +171,14 @@ pub enum Join {
 
 impl Plan {
     pub fn reply(reply: Reply) -> Self {
-        Self { writes: SmallVec::new(), dismiss: SmallVec::new(), join: None, tally: None, answer: Ok(reply) }
+        Self {
+            writes: SmallVec::new(),
+            dismiss: SmallVec::new(),
+            join: None,
+            tally: None,
+            promised: Promised::new(),
+            answer: Ok(reply),
+        }
     }
 
     pub fn write(writes: impl IntoIterator<Item = Write>, reply: Reply) -> Self {

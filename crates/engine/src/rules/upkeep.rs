@@ -38,7 +38,8 @@ pub fn decide(moment: &Moment<'_>, key: &Key, lock: &Lock, count: usize, write: 
         let mut holds = lock.holds_from(from);
         let looked_at = holds.by_ref().take(count).inspect(|_| upkeep.work += 1);
         // Its old server may have made promises up to the moment that this one could write the key.
-        write.changes.extend(looked_at.filter(|hold| hold.is_bound()).map(|hold| orphan(hold, wall)));
+        let gone = moment.state.safety.inherited_connection_end(wall);
+        write.changes.extend(looked_at.filter(|hold| hold.is_bound()).map(|hold| orphan(hold, gone)));
         upkeep.foreign_from = holds.next().map(Hold::serial);
         return upkeep;
     }

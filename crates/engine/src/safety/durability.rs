@@ -15,10 +15,8 @@
 use super::state::{JournalState, Safety};
 use crate::error::Error;
 use crate::journal::Facts;
+use crate::numbers::Ticket;
 use crate::time::{Micros, SECOND};
-
-/// Promises and cuts are numbered together, in the order of their writes.
-pub type Ticket = u64;
 
 /// A burst ends when no reply that cannot wait has needed a sync for this long.
 pub(super) const BURST_GAP: Micros = SECOND;
@@ -100,13 +98,16 @@ impl Safety {
     /// What the journal is to say of the server. What is left of a wait is rounded up, so that it changes seldom.
     pub fn facts(&self, steady: Micros) -> Facts {
         let plain = if self.rule.is_none() { self.plain_grace_left(steady) } else { 0 };
+        // A restart begins a successor's grace anew, but for its last second, which the journal may hear of too late.
+        let last_second = Some(self.succession_left(steady)).filter(|&left| left <= SECOND).unwrap_or(0);
         Facts {
             was_replica: !self.is_primary(),
             has_peers: self.has_peers,
             longest_unsynced: self.longest_unsynced(),
-            grace_left: plain.max(self.loss_left(steady)).next_multiple_of(SECOND),
+            grace_left: plain.max(last_second).max(self.loss_left(steady)).next_multiple_of(SECOND),
             damage_left: self.damage_left(steady).next_multiple_of(SECOND),
             latest_shortened: self.disk.latest_shortened,
+            group: self.group,
         }
     }
 }

@@ -9,13 +9,16 @@
 //! There are two ways to know that:
 //!
 //! - **A majority without it** has acknowledged a later write. That primary then lacks nothing, and the node copies it.
-//! - **The grace has passed.** No `ttl` is longer, so whatever it forgot has run out. That counts from its first
+//! - **The grace has passed.** Whatever short promise it forgot has then run out. That counts from its first
 //!   acknowledgement, since until then it may have been confirming for somebody else. And it counts only while the primary
 //!   writes no renewal, so that the holds that it has run out too: it may have missed their end, or their conversion.
 //!
 //! Only a node itself knows that it has restarted, and a replica can tell its primary nothing but an offset. So a primary
 //! that needs a new link challenges it, and a replica that has lost its memory answers by closing the link. One that
 //! acknowledges the challenge, and then a later write on the same link, has not.
+//!
+//! Besides, a link counts only once it has answered a roll call. A replica without the module cannot, and one that has lost
+//! a long promise does not until that has run out.
 //!
 //! After an ordinary failover nobody has forgotten anything, and this takes two round trips. docs/guarantees.md has the
 //! assumptions, and `crates/model` checks this file.
@@ -30,6 +33,8 @@ use crate::time::{Micros, Now, from_ms};
 
 /// How long a new link waits to be cleared by the others, before it is challenged or begins a grace.
 const PATIENCE: Micros = from_ms(200);
+/// How long a new link is given to answer a roll call, before requests are refused at once for the lack of it.
+const ANSWER_DUE: Micros = from_ms(3000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {
@@ -46,6 +51,8 @@ type Address = (Bytes, i64);
 pub struct Link {
     pub address: Address,
     pub acked: u64,
+    /// That offset is an answer to a roll call. The engine fills this in.
+    pub has_answered: bool,
 }
 
 /// What `ROLE` says, once all that has been written is in the stream.
@@ -56,11 +63,14 @@ pub struct Report {
     pub links: Vec<Link>,
     /// How many links have come online since the last report.
     pub arrivals: usize,
+    /// Some hold may still be running.
+    pub has_locks: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Heard {
     Acknowledge,
+    KeepSilent,
     /// Close the link to the primary, before acknowledging anything more.
     HangUp,
 }
@@ -81,6 +91,7 @@ struct Peer {
     /// How many links it has; 0 for one that is remembered as refused.
     links: usize,
     acked: u64,
+    has_answered: bool,
     /// Our offset and the steady time when its newest link came.
     arrived: (u64, Micros),
     /// On the steady clock. It is trusted one grace later, and until then nothing is granted or renewed.
@@ -88,6 +99,10 @@ struct Peer {
 }
 
 impl Peer {
+    fn counts(&self) -> bool {
+        self.trust == Trust::Trusted && self.has_answered
+    }
+
     /// Whether the trusted replicas are too few, or too silent, to clear it.
     fn is_needed(&self, is_short: bool, steady: Micros) -> bool {
         is_short || steady >= self.arrived.1 + PATIENCE
@@ -116,6 +131,15 @@ impl Quorum {
         *self = Self { forgot: Some(now.wall), ..Self::default() };
     }
 
+    /// The node is known to have everything again that it had confirmed.
+    pub fn remember(&mut self) {
+        self.forgot = None;
+    }
+
+    pub fn remembers(&self) -> bool {
+        self.forgot.is_none()
+    }
+
     /// The node has become a primary, or a replica.
     pub fn change_role(&mut self) {
         *self = Self { forgot: self.forgot, ..Self::default() };
@@ -139,8 +163,7 @@ impl Quorum {
     /// On a primary.
     pub fn observe(&mut self, rule: Rule, report: &Report, now: Now) {
         self.follow_links(rule, report, now.steady);
-        let has_run =
-            |since: Option<Micros>| rule.grace == 0 || since.is_some_and(|since| now.steady >= since + rule.grace);
+        let has_run = |since: Option<Micros>| since.is_some_and(|since| now.steady >= since + rule.grace);
         for peer in self.peers.values_mut().filter(|peer| peer.links > 0) {
             peer.trust = match peer.trust {
                 _ if self.adopts || has_run(peer.grace_began) => Trust::Trusted,
@@ -151,7 +174,7 @@ impl Quorum {
             };
         }
         self.adopts = false;
-        let is_short = self.trusted() < rule.replicas;
+        let is_short = self.is_short(rule);
         self.forgot.take_if(|_| !is_short);
 
         let confirmed = self.confirmed(rule);
@@ -168,6 +191,10 @@ impl Quorum {
         self.sample.get_or_insert((report.offset, now.wall));
     }
 
+    fn is_short(&self, rule: Rule) -> bool {
+        self.trusted() < rule.replicas
+    }
+
     /// Trust belongs to a link: behind a new one, the replica may have restarted or followed somebody else.
     fn follow_links(&mut self, rule: Rule, report: &Report, steady: Micros) {
         let count = |address: &Address| report.links.iter().filter(|link| link.address == *address).count();
@@ -180,15 +207,19 @@ impl Quorum {
             (peer.trust, peer.links) = (peer.after_its_link_closed(), 0);
             peer.trust == Trust::Refused && steady < peer.arrived.1 + rule.grace
         });
-        for (index, &Link { ref address, acked }) in report.links.iter().enumerate() {
+        for (index, &Link { ref address, acked, has_answered }) in report.links.iter().enumerate() {
             // Only the newest link of an address counts.
             if report.links[index + 1..].iter().any(|newer| newer.address == *address) {
                 continue;
             }
             let links = count(address);
-            let new = |trust| Peer { trust, links, acked, arrived: (report.offset, steady), grace_began: None };
+            let arrived = (report.offset, steady);
+            let new = |trust| Peer { trust, links, acked, has_answered: false, arrived, grace_began: None };
             match self.peers.get_mut(address) {
-                Some(peer) if links <= peer.links && !any_may_be_new => (peer.links, peer.acked) = (links, acked),
+                Some(peer) if links <= peer.links && !any_may_be_new => {
+                    (peer.links, peer.acked) = (links, acked);
+                    peer.has_answered |= has_answered;
+                }
                 Some(peer) => *peer = new(peer.after_its_link_closed()),
                 None => _ = self.peers.insert(address.clone(), new(Trust::Unasked)),
             }
@@ -197,7 +228,7 @@ impl Quorum {
 
     /// The beat to stream next, at `offset`.
     pub fn beat(&mut self, rule: Rule, offset: u64, steady: Micros) -> Beat {
-        let is_short = self.trusted() < rule.replicas;
+        let is_short = self.is_short(rule);
         let is_challenge = self.online().any(|peer| peer.trust == Trust::Unasked && peer.is_needed(is_short, steady));
         for peer in self.peers.values_mut().filter(|peer| is_challenge && peer.trust == Trust::Unasked) {
             peer.trust = Trust::Asked(offset, 2);
@@ -207,7 +238,7 @@ impl Quorum {
 
     /// Everything up to this offset is confirmed.
     pub fn confirmed(&self, rule: Rule) -> u64 {
-        let trusted = self.online().filter(|peer| peer.trust == Trust::Trusted);
+        let trusted = self.online().filter(|peer| peer.counts());
         let mut offsets: SmallVec<[_; 4]> = trusted.map(|peer| peer.acked).collect();
         offsets.sort_unstable();
         offsets.into_iter().nth_back(rule.replicas - 1).unwrap_or(0)
@@ -235,7 +266,18 @@ impl Quorum {
     }
 
     pub fn trusted(&self) -> usize {
-        self.online().filter(|peer| peer.trust == Trust::Trusted).count()
+        self.online().filter(|peer| peer.counts()).count()
+    }
+
+    /// Those that are online and apply our changes, or may be about to say so.
+    pub fn able_count(&self, steady: Micros) -> usize {
+        self.online()
+            .filter(|peer| peer.has_answered || peer.acked == 0 || steady < peer.arrived.1 + ANSWER_DUE)
+            .count()
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        self.online().any(|peer| peer.acked > 0 && !peer.has_answered)
     }
 
     /// When the newest link came that is still to be trusted, or still to catch up.

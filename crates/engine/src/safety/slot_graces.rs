@@ -4,14 +4,13 @@
 //! the whole cluster which slots it has had during it, and every node honours that, whichever gets them.
 //!
 //! A slot that a primary has just imported is a second case: its replicas may lack the locks that came with it, though
-//! the old shard had confirmed them. So after a promotion, slots that no beat has listed have a grace of their own.
+//! the old shard had made them safe. So after a promotion, slots that no beat has listed have a grace of their own.
 
 use std::collections::BTreeMap;
 
-use crate::slot::{Slots, slot_of};
+use super::voters::NodeId;
+use crate::slot::{SLOTS, Slots, slot_of};
 use crate::time::{Micros, from_ms};
-
-pub type NodeId = [u8; 40];
 
 const VERSION: u8 = 1;
 
@@ -27,6 +26,10 @@ pub struct SlotGraces {
     pub listed: Option<Slots>,
     /// On a primary: the slots that it was promoted without, and until when.
     unlisted: Option<(Slots, Micros)>,
+    /// It has not yet seen which of those it owns.
+    awaits_view: bool,
+    /// On a primary: its slots of which another node has some locks (`imports.rs`), and until when.
+    pub stranded: Vec<(Slots, Micros)>,
     /// The slots that we tell of, whether the whole node was in doubt, and when it last was.
     told: Option<(Slots, bool, Micros)>,
 }
@@ -34,26 +37,60 @@ pub struct SlotGraces {
 impl SlotGraces {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.heard.is_empty() && self.unlisted.is_none()
+        self.heard.is_empty() && self.unlisted.is_none() && self.stranded.is_empty()
     }
 
+    /// For how long nothing new is granted in the key's slot.
     pub fn left(&self, name: &[u8], steady: Micros) -> Micros {
+        self.left_of(self.heard.values().chain(&self.unlisted).chain(&self.stranded), name, steady)
+    }
+
+    /// For how long the holds that this node has in the key's slot may be out of date.
+    pub fn stale_left(&self, name: &[u8], steady: Micros) -> Micros {
+        self.left_of(self.heard.values().chain(&self.unlisted), name, steady)
+    }
+
+    /// What is left of the grace of the node that the key's slot has come from.
+    pub fn inherited_left(&self, name: &[u8], steady: Micros) -> Micros {
+        self.left_of(self.heard.values(), name, steady)
+    }
+
+    fn left_of<'a>(&self, graces: impl Iterator<Item = &'a (Slots, Micros)>, name: &[u8], steady: Micros) -> Micros {
         if self.is_empty() {
             return 0;
         }
         let slot = slot_of(name);
-        let graces = self.heard.values().chain(&self.unlisted).filter(|(slots, _)| slots.has(slot));
-        graces.map(|(_, until)| until.saturating_sub(steady)).max().unwrap_or(0)
+        graces.filter(|(slots, _)| slots.has(slot)).map(|(_, until)| until.saturating_sub(steady)).max().unwrap_or(0)
     }
 
-    pub fn promoted(&mut self, grace_end: Option<Micros>) {
-        let listed = self.listed.take();
-        self.unlisted = listed.zip(grace_end).map(|(listed, end)| (Slots::of(|slot| !listed.has(slot)), end));
+    pub fn promoted(&mut self, grace_end: Micros) {
+        if let Some(listed) = self.listed.take() {
+            (self.unlisted, self.awaits_view) = (Some((Slots::of(|slot| !listed.has(slot)), grace_end)), true);
+        }
+    }
+
+    pub fn has_unlisted(&self) -> bool {
+        self.unlisted.is_some()
+    }
+
+    /// Only the slots that the node was promoted with can lack locks. Others bring their grace with them.
+    pub fn keep_to(&mut self, owned: &Slots) {
+        if std::mem::take(&mut self.awaits_view)
+            && let Some((unlisted, until)) = self.unlisted.take()
+        {
+            let lacks = |slot| unlisted.has(slot) && owned.has(slot);
+            self.unlisted = (0..SLOTS).any(lacks).then(|| (Slots::of(lacks), until));
+        }
+    }
+
+    pub fn trust_all(&mut self) {
+        self.unlisted = None;
     }
 
     /// A node that is still in its grace goes on telling of it, and so starts it again.
     pub fn end_all(&mut self) {
         self.heard.clear();
+        self.stranded.clear();
         self.unlisted = None;
     }
 

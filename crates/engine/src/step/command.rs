@@ -4,6 +4,8 @@
 //! ahead, since a crowd's progress cannot alter its outcome. Any other command is postponed until the timer has done the
 //! work, or does it all itself where it cannot block. Inside `MULTI` or a script nothing new is put off.
 
+use std::mem;
+
 use smallvec::SmallVec;
 
 use super::visit::Step;
@@ -18,12 +20,11 @@ use crate::rules::{acquire, convert, inspect, release, renew, why};
 use crate::server::{OpenKey, Server};
 use crate::time::{Micros, from_ms};
 use crate::top::Top;
-use crate::value::{Change, Order};
+use crate::value::Order;
 use crate::wait::agenda::Task;
 use crate::wait::budget::{self, Budget};
 use crate::wait::outbox::Patience;
 use crate::wait::queues::Postponed;
-use crate::wait::unconfirmed::{Promised, Term};
 use crate::wait::waiter::{Presence, Turn};
 
 /// The commands of one turn share one slice. Without a timer to mark the turn, it is filled again after this long.
@@ -82,9 +83,8 @@ impl<S: Server> Step<'_, S> {
         self.budget = Budget(allowance);
         let answer = self.attempt(caller, request, false);
         self.state.slice.0.spend(allowance.saturating_sub(self.budget.0));
-        let lacks_replicas =
-            matches!(answer, Some(Err(Error::TooFewReplicas(..) | Error::InGrace(_) | Error::Unproven)));
-        self.state.history.no_replicas += u64::from(lacks_replicas);
+        self.state.history.no_replicas +=
+            u64::from(matches!(&answer, Some(Err(error)) if error.is_for_lack_of_nodes()));
         answer.unwrap_or_else(|| {
             // Only inbox requests need this cap. A blocking request takes a connection, so `maxclients` limits those.
             if caller.slip.is_some() && self.state.queues.postponed_size >= self.state.settings.max_queued {
@@ -129,8 +129,8 @@ impl<S: Server> Step<'_, S> {
         self.state.outbox.inboxes.heard(keys, owner);
         let decision = self.decide(caller, request, asker, &views);
         checkpoint(Phase::Decide);
-        let answer = decision.and_then(|plan| {
-            let promised = self.promised(request, &plan, &views);
+        let answer = decision.and_then(|mut plan| {
+            let promised = mem::take(&mut plan.promised);
             let is_new = matches!(plan.tally, Some(Tally::Grant));
             let reply = self.carry_out(keys, owner, plan, |index| views[index].next_lapse)?;
             let new_grant = if let (Reply::Grant(grant), true) = (&reply, is_new) { Some(grant) } else { None };
@@ -150,22 +150,6 @@ impl<S: Server> Step<'_, S> {
         self.state.history.deadlocks += u64::from(matches!(answer, Err(Error::Deadlock(_))));
         self.drain(keys);
         Some(answer)
-    }
-
-    /// What the plan's reply would promise.
-    fn promised(&self, request: &Request, plan: &Plan, views: &[View]) -> Promised {
-        let (keys, is_exact) = (request.keys(), matches!(request, Request::Renew(Renew { exact: true, .. })));
-        let term = |((key, write), view): ((&Key, &Write), &View)| match write.changes.first()? {
-            Change::Put(hold) => {
-                let term = self.moment().term((key.clone(), hold.serial()), None, hold.deadline, false);
-                Some(Term { min_end: hold.terms().min_end, ..term })
-            }
-            Change::Update { serial, lease } => {
-                Some(self.moment().term((key.clone(), *serial), view.held(), lease.deadline, is_exact))
-            }
-            _ => None,
-        };
-        keys.iter().zip(&plan.writes).zip(views).filter_map(term).collect()
     }
 
     fn needs_settling(&self, request: &Request) -> bool {
@@ -217,7 +201,7 @@ impl<S: Server> Step<'_, S> {
         plan: Plan,
         next_lapse: impl Fn(usize) -> Option<Micros>,
     ) -> Answer {
-        let Plan { writes, dismiss, join, tally, answer } = plan;
+        let Plan { writes, dismiss, join, tally, answer, .. } = plan;
         // First, since the hand-over must not serve those who leave, nor overtake the one who joins.
         dismiss.into_iter().for_each(|turn| self.withdraw(turn));
         if let Some(join) = join {

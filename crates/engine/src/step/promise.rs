@@ -4,8 +4,8 @@ use super::visit::Step;
 use crate::reply::Answer;
 use crate::request::Address;
 use crate::server::Server;
-use crate::wait::outbox::{Patience, Promise};
-use crate::wait::unconfirmed::Promised;
+use crate::wait::outbox::{Lane, Patience, Promise};
+use crate::wait::unconfirmed::{Kind, Promised};
 
 impl<S: Server> Step<'_, S> {
     /// Gives the answer back if it is to be sent now. Otherwise the outbox has it.
@@ -16,8 +16,11 @@ impl<S: Server> Step<'_, S> {
         holds: Promised,
         patience: Patience,
     ) -> Option<Answer> {
-        let Some(end) = holds.iter().map(|term| term.deadline.max(term.min_end)).max() else { return Some(answer) };
-        let (ticket, length) = (self.state.outbox.new_ticket(), end.saturating_sub(self.now.wall));
+        let Some(length) = holds.iter().map(|term| term.length).max() else { return Some(answer) };
+        let ticket = self.state.outbox.new_ticket();
+        let keys = holds.iter().filter(|term| term.kind == Kind::Room).map(|term| &term.hold.0);
+        let needs_all = self.state.safety.needs_every_replica(length, keys, self.now.wall);
+        self.state.safety.note_promise(length, self.now);
         self.hear_of_journal();
         let mut sync = self.state.safety.sync_before(ticket, length);
         if sync.is_some() && self.state.safety.check_journal().is_ok() && !self.can_wait(address, patience) {
@@ -33,13 +36,14 @@ impl<S: Server> Step<'_, S> {
         }
         if self.state.safety.check_journal().is_err() {
             holds.iter().for_each(|term| self.state.unconfirmed.promise(ticket, term));
-            Some(Err(self.state.fail_promise(ticket, &holds)))
-        } else if sync.is_some() || self.state.safety.waits_for_replicas() {
+            Some(Err(self.state.fail_promise(ticket, &holds, Lane::Usual)))
+        } else if sync.is_some() || needs_all || self.state.safety.waits_for_replicas() {
             let (sync, since) = (sync.unwrap_or(0), self.now.steady);
-            self.state.keep_back(ticket, Promise { address, answer, holds, sync, since });
+            let lane = if needs_all { Lane::EveryReplica } else { Lane::Usual };
+            self.state.keep_back(ticket, Promise { address, answer, holds, sync, lane, since });
             None
         } else {
-            holds.iter().for_each(|term| self.state.unconfirmed.forget(&term.hold));
+            holds.iter().for_each(|term| self.state.unconfirmed.confirm_at_once(ticket, term));
             Some(answer)
         }
     }

@@ -91,7 +91,7 @@ impl<S: Server> Step<'_, S> {
         if let Some(inbox) = state.outbox.inboxes.read_by(client) {
             return Ok(state.outbox.inboxes.read(inbox, self.now.steady, &mut state.agenda));
         } else if let Some((ticket, promise)) = state.outbox.take(address) {
-            return Err(state.fail_promise(ticket, &promise.holds));
+            return Err(state.fail_promise(ticket, &promise.holds, promise.lane));
         }
         let Some(turn) = state.queues.turn_of(address) else { return Ok(Reply::Nil) };
         let answer = match (state.queues.waiter(turn).cloned(), state.queues.postponed(turn).map(|it| &it.request)) {

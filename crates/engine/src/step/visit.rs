@@ -111,6 +111,9 @@ impl<'a, S: Server> Step<'a, S> {
         };
 
         checkpoint(Phase::Answer);
+        if committed.has_orphans {
+            self.state.safety.orphaned(self.now);
+        }
         self.events.extend((!events.is_empty()).then(|| (key.clone(), events)));
         let work = upkeep.map_or(0, |upkeep| self.note_upkeep(key, upkeep)) + handover.conversions / 8;
         self.follow_up(key, content, handover, &committed);
@@ -184,22 +187,16 @@ impl<'a, S: Server> Step<'a, S> {
     /// `term` is what the answer to a conversion promises.
     fn serve(&mut self, turn: Turn, answer: Answer, term: Option<Box<Term>>) {
         let mut promised: Promised = term.map(|term| *term).into_iter().collect();
+        if let (Ok(Reply::Grant(grant)), Some(waiter)) = (&answer, self.state.queues.waiter(turn)) {
+            let term = |key: &Key| self.moment().new_term((key.clone(), grant.fence), &waiter.request);
+            promised.extend(waiter.request.keys.iter().map(term));
+        }
         let State { queues, agenda, history, outbox, .. } = self.state;
         let address = match queues.waiter(turn).cloned() {
             Some(waiter) => {
                 if let Ok(Reply::Grant(grant)) = &answer {
                     history.grants += 1;
                     history.waits.add(self.now.steady - waiter.queued);
-                    let (deadline, min_end) =
-                        (self.now.wall + waiter.request.ttl, self.now.wall + waiter.request.min_hold);
-                    let term = |key: &Key| Term {
-                        hold: (key.clone(), grant.fence),
-                        before: None,
-                        deadline,
-                        min_end,
-                        is_exact: false,
-                    };
-                    promised.extend(waiter.request.keys.iter().map(term));
                     if let Address::Inbox(slip) = waiter.address {
                         outbox.inboxes.granted(slip, &waiter.request.keys, grant);
                     }

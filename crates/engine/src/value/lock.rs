@@ -231,6 +231,16 @@ impl Lock {
         self.end().map(to_ms)
     }
 
+    /// Each hold's first fence, with the wall time up to which its owner may have been told by now that it lasts.
+    pub fn promises(&self, wall: Micros) -> impl Iterator<Item = (Fence, Micros)> {
+        self.holds().map(move |hold| (hold.serial(), hold.counts_until(wall)))
+    }
+
+    /// That time for the hold with this first fence; 0 if there is none.
+    pub fn promised_until(&self, first_fence: Fence, wall: Micros) -> Micros {
+        self.by_serial(first_fence).map_or(0, |hold| hold.counts_until(wall))
+    }
+
     pub(crate) fn has_bindings(&self) -> bool {
         match self.view() {
             Flat(holds) => holds.iter().any(Hold::is_bound),

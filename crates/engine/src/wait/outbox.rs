@@ -2,6 +2,7 @@
 //! waits here until it is confirmed.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 
 use super::inboxes::Inboxes;
 use super::unconfirmed::Promised;
@@ -29,22 +30,56 @@ pub struct Promise {
     pub holds: Promised,
     /// The journal must be synced as far as this ticket; 0 if it need not be.
     pub sync: Ticket,
+    pub lane: Lane,
     /// On the steady clock.
     pub since: Micros,
+}
+
+/// Promises are answered in order within a lane, so that one which waits for a slow replica holds up only its own kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane {
+    /// It waits for the disk, or for as many replicas as confirm every grant.
+    Usual,
+    /// It also waits for every replica.
+    EveryReplica,
+}
+
+impl Lane {
+    pub const ALL: [Self; 2] = [Self::Usual, Self::EveryReplica];
+}
+
+#[derive(Default)]
+struct Line {
+    promises: BTreeMap<Ticket, Promise>,
+    /// Each says that the promises up to a ticket are in the stream up to an offset.
+    stamps: VecDeque<(u64, Ticket)>,
+    confirmed: Ticket,
+}
+
+impl Line {
+    fn confirm(&mut self, offset: u64) {
+        // Nothing is confirmed at offset 0: until there is a backlog, offsets do not move.
+        while let Some(&(_, ticket)) = self.stamps.front().filter(|(stamped, _)| offset >= (*stamped).max(1)) {
+            self.confirmed = ticket;
+            self.stamps.pop_front();
+        }
+        // The first stamp stays, so that some stamp is reached however far the replicas are behind.
+        let oldest = self.promises.keys().next().copied().unwrap_or(Ticket::MAX);
+        while self.stamps.len() > 2 && self.stamps[1].1 < oldest {
+            self.stamps.remove(1);
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Outbox {
     ready: VecDeque<(ClientId, Answer)>,
     pub inboxes: Inboxes,
-    /// An address has one at most, which bounds them.
-    promises: BTreeMap<Ticket, Promise>,
-    ticket_of: BTreeMap<Address, Ticket>,
+    lines: [Line; 2],
+    /// An address has one promise at most, which bounds them.
+    ticket_of: BTreeMap<Address, (Lane, Ticket)>,
     last_ticket: Ticket,
-    /// Each says that the promises up to a ticket are in the stream up to an offset.
-    stamps: VecDeque<(u64, Ticket)>,
     stamped: Ticket,
-    confirmed: Ticket,
 }
 
 impl Outbox {
@@ -67,7 +102,7 @@ impl Outbox {
 
     pub fn shrink(&mut self) {
         self.ready.shrink_to(64);
-        self.stamps.shrink_to(64);
+        self.lines.iter_mut().for_each(|line| line.stamps.shrink_to(64));
     }
 
     pub fn new_ticket(&mut self) -> Ticket {
@@ -76,50 +111,49 @@ impl Outbox {
     }
 
     pub fn keep(&mut self, ticket: Ticket, promise: Promise) {
-        self.ticket_of.insert(promise.address, ticket);
-        self.promises.insert(ticket, promise);
+        self.ticket_of.insert(promise.address, (promise.lane, ticket));
+        self.lines[promise.lane as usize].promises.insert(ticket, promise);
     }
 
-    pub fn oldest(&self) -> Option<(Ticket, &Promise)> {
-        self.promises.first_key_value().map(|(&ticket, promise)| (ticket, promise))
+    pub fn oldest(&self, lane: Lane) -> Option<(Ticket, &Promise)> {
+        self.lines[lane as usize].promises.first_key_value().map(|(&ticket, promise)| (ticket, promise))
     }
 
     pub fn unconfirmed(&self) -> usize {
-        self.promises.len()
+        self.ticket_of.len()
     }
 
-    pub fn has_unstamped(&self) -> bool {
-        self.promises.last_key_value().is_some_and(|(&newest, _)| newest > self.stamped)
+    pub fn has_unstamped(&self, lane: Lane) -> bool {
+        self.lines[lane as usize].promises.last_key_value().is_some_and(|(&newest, _)| newest > self.stamped)
     }
 
-    /// All the promises so far are in the stream up to `offset`, and it is confirmed up to `confirmed`.
-    pub fn stamp(&mut self, offset: u64, confirmed: u64) {
-        if self.stamped < self.last_ticket {
-            self.stamped = self.last_ticket;
-            self.stamps.push_back((offset, self.stamped));
-        }
-        let oldest = self.promises.keys().next().copied().unwrap_or(self.last_ticket);
-        while let Some(&(offset, ticket)) = self.stamps.front() {
-            // Nothing is confirmed at offset 0: until there is a backlog, offsets do not move.
-            if confirmed >= offset.max(1) {
-                self.confirmed = ticket;
-            } else if ticket >= oldest {
-                break;
+    /// All the promises so far are in the stream up to `offset`, and each lane's replicas have it up to `confirmed`.
+    pub fn stamp(&mut self, offset: u64, confirmed: [u64; 2]) {
+        let is_new = mem::replace(&mut self.stamped, self.last_ticket) < self.last_ticket;
+        for (line, confirmed) in self.lines.iter_mut().zip(confirmed) {
+            if is_new {
+                line.stamps.push_back((offset, self.stamped));
             }
-            self.stamps.pop_front();
+            line.confirm(confirmed);
         }
     }
 
-    /// The last ticket that the replicas have confirmed.
-    pub fn confirmed(&self) -> Ticket {
-        self.confirmed
+    /// The server is no longer a primary, so its offsets may start again.
+    pub fn forget_stamps(&mut self) {
+        self.lines.iter_mut().for_each(|line| line.stamps.clear());
     }
 
-    pub fn take_oldest(&mut self) -> Option<(Ticket, Promise)> {
-        self.take(self.oldest()?.1.address)
+    /// The last ticket that the lane's replicas have confirmed.
+    pub fn confirmed(&self, lane: Lane) -> Ticket {
+        self.lines[lane as usize].confirmed
+    }
+
+    pub fn take_oldest(&mut self, lane: Lane) -> Option<(Ticket, Promise)> {
+        self.take(self.oldest(lane)?.1.address)
     }
 
     pub fn take(&mut self, address: Address) -> Option<(Ticket, Promise)> {
-        self.promises.remove_entry(&self.ticket_of.remove(&address)?)
+        let (lane, ticket) = self.ticket_of.remove(&address)?;
+        self.lines[lane as usize].promises.remove_entry(&ticket)
     }
 }

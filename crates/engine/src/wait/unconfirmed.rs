@@ -18,11 +18,21 @@ pub struct Term {
     pub hold: (Key, Serial),
     /// Until when it was vouched for; `None` if it is new.
     pub before: Option<Micros>,
+    /// Until when the reply says that it lasts, and whether the stored hold lasts no longer than that.
     pub deadline: Micros,
-    /// `MINHOLD`'s end, or 0. That is promised time too.
-    pub min_end: Micros,
-    /// It may be earlier than what was promised before.
-    pub is_exact: bool,
+    pub is_whole: bool,
+    /// The time that was asked for and promised, `MINHOLD` included.
+    pub length: Micros,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// A grant, a resend or a conversion. It relies on the other holds' terms, as this server knows them.
+    Room,
+    Renewal,
+    /// Its deadline may be earlier than what was promised before.
+    ExactRenewal,
 }
 
 struct Entry {
@@ -38,7 +48,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Unconfirmed {
     holds: BTreeMap<(Key, Serial), Entry>,
-    /// Those whose latest promise has failed. A replica may still acknowledge it.
+    /// Those whose latest promise has failed, or has told of less than is stored. A replica may still acknowledge it.
     failed: BTreeMap<(Ticket, Key), Serial>,
     /// With the reason.
     revoked: BTreeMap<(Key, Serial), &'static str>,
@@ -48,7 +58,7 @@ impl Unconfirmed {
     pub fn promise(&mut self, ticket: Ticket, term: &Term) {
         let new = Entry { vouched: term.before, latest: 0, shortened: 0, open: 0 };
         let entry = self.holds.entry(term.hold.clone()).or_insert(new);
-        if term.is_exact {
+        if term.kind == Kind::ExactRenewal {
             (entry.vouched, entry.shortened) = (entry.vouched.min(Some(term.deadline)), ticket);
         }
         if !self.failed.is_empty() {
@@ -57,11 +67,18 @@ impl Unconfirmed {
         (entry.latest, entry.open) = (ticket, entry.open + 1);
     }
 
+    /// A short promise can be confirmed before a long one that was made earlier, and then vouches only for its own time.
     pub fn confirm(&mut self, ticket: Ticket, term: &Term) {
-        match self.close(&term.hold) {
-            Some(entry) if entry.shortened > ticket => entry.vouched = entry.vouched.or(Some(0)),
-            Some(entry) if entry.latest > ticket => entry.vouched = entry.vouched.max(Some(term.deadline)),
-            _ => drop(self.holds.remove(&term.hold)),
+        let Some(entry) = self.close(&term.hold) else { return };
+        if entry.shortened > ticket {
+            entry.vouched = entry.vouched.or(Some(0));
+        } else if entry.latest == ticket && term.is_whole {
+            self.holds.remove(&term.hold);
+        } else {
+            entry.vouched = entry.vouched.max(Some(term.deadline));
+            if entry.latest == ticket {
+                self.failed.insert((ticket, term.hold.0.clone()), term.hold.1);
+            }
         }
     }
 
@@ -92,11 +109,10 @@ impl Unconfirmed {
     }
 
     /// The owner has been told of the hold by a reply that did not wait, so no earlier promise may take it back.
-    pub fn forget(&mut self, hold: &(Key, Serial)) {
-        if !self.holds.is_empty()
-            && let Some(entry) = self.holds.remove(hold)
-        {
-            self.failed.remove(&(entry.latest, hold.0.clone()));
+    pub fn confirm_at_once(&mut self, ticket: Ticket, term: &Term) {
+        if !self.holds.is_empty() && self.holds.contains_key(&term.hold) {
+            self.promise(ticket, term);
+            self.confirm(ticket, term);
         }
     }
 

@@ -19,7 +19,6 @@ use crate::wire::{Connection, ask_sentinel};
 const READ_TIMEOUT_MS: i64 = 500;
 const RESEND_FOR: Duration = Duration::from_secs(1);
 const RESEND_PAUSE_US: i64 = 20_000;
-const WAIT_TIMEOUT_MS: i64 = 250;
 const DROP_ONE_IN: u32 = 150;
 /// Errors that say "not here" or "not now".
 const PASSING: [&str; 8] =
@@ -130,16 +129,6 @@ impl<'a> Link<'a> {
         answers
     }
 
-    /// Whether the cure lets a client rely on `answer`, which must be the last one on its connection.
-    pub fn confirm(&mut self, answer: &Answer) -> bool {
-        if self.world.cure != Cure::Wait {
-            return true;
-        }
-        let line = format!("WAIT {} {WAIT_TIMEOUT_MS}", self.world.replicas);
-        let counted = self.exchange(answer.port, &line, WAIT_TIMEOUT_MS);
-        counted.is_some_and(|counted| counted.reply == self.world.replicas as i64)
-    }
-
     pub fn close(&mut self) {
         self.connections.clear();
     }
@@ -161,7 +150,7 @@ impl<'a> Link<'a> {
     }
 
     fn is_uncertain(&self, code: &str) -> bool {
-        self.world.cure == Cure::Confirm && UNCERTAIN.contains(&code)
+        self.world.cure != Cure::None && UNCERTAIN.contains(&code)
     }
 
     /// Whether `reply` is the command's own. From any other, learns where to go next.

@@ -1,6 +1,6 @@
 //! When a primary streams a beat, and what becomes of open promises when it stops confirming.
 
-use lock_engine::safety::{Beat, Heard};
+use lock_engine::safety::{Beat, Heard, JournalState};
 use lock_engine::{Error, Notice, Reply, Settings};
 
 use super::{CONFIRMING, GRACE, Group, MS};
@@ -90,7 +90,6 @@ fn a_primary_that_has_restarted_promises_nothing_for_a_grace_and_then_serves_its
         assert_eq!(group.call(line), Err(Error::InGrace(5000)), "{line}");
     }
     assert_eq!(group.call("LOCK.CHECK held a"), Ok(Reply::Number(0)));
-    assert_eq!(group.call("LOCK.ACQUIRE k 5001 WAIT 9000"), Err(Error::TtlAboveGrace(5001, 5000)));
     assert_eq!(group.call("LOCK.ACQUIRE k 5000 WAIT 9000"), Ok(Reply::Blocked));
     group.run(GRACE - 1);
     assert!(group.sim.answers.is_empty());
@@ -128,7 +127,8 @@ fn switching_off_answers_the_open_promises_and_tells_the_replicas_once_writes_al
 #[test]
 fn a_primary_that_did_not_confirm_has_lost_its_memory_as_a_replica() {
     let mut group = Group::new(Settings::DEFAULT);
-    assert_eq!(group.beat_times(GRACE), []);
+    group.sim.notice(Notice::Journal(JournalState::Sound));
+    group.run(GRACE);
     group.sim.notice(Notice::Demoted);
     assert!(has_lost_its_memory(&mut group));
 }

@@ -4,10 +4,10 @@ mod beats;
 mod quorum;
 mod slots;
 
-use lock_engine::safety::{Beat, Link, Report};
+use lock_engine::safety::Beat;
 use lock_engine::{Answer, Micros, Notice, Settings};
 
-use crate::sim::Sim;
+use crate::sim::{Sim, report};
 
 const MS: Micros = 1000;
 const GRACE: Micros = 5000 * MS;
@@ -42,14 +42,18 @@ impl Group {
         let (now, may_write) = (self.sim.now, !self.sim.server().paused);
         self.offset += self.sim.replicated.drain(..).count() as u64;
         while self.sim.engine().poll_report(now.steady) {
-            let links = vec![Link { address: Default::default(), acked: self.acked }];
-            let report = Report { offset: self.offset, links, arrivals: 0 };
-            let beat = self.sim.engine().handle_report(report, may_write, now);
+            let beat = self.sim.engine().handle_report(report(self.offset, Some(self.acked)), may_write, now);
             self.sim.follow_up();
-            let Some(beat) = beat else { return };
-            self.beats.push((now.steady, Beat::decode(&beat.encode()).unwrap()));
-            self.offset += 1;
-            self.acked = if self.is_frozen { self.acked } else { self.offset };
+            if let Some(beat) = &beat {
+                self.beats.push((now.steady, Beat::decode(&beat.encode()).unwrap()));
+                self.offset += 1;
+                self.acked = if self.is_frozen { self.acked } else { self.offset };
+            }
+            match (may_write && !self.is_frozen).then(|| self.sim.answer_roll_call(self.offset)).flatten() {
+                Some(offset) => (self.offset, self.acked) = (offset + 1, offset + 1),
+                None if beat.is_none() => return,
+                None => {}
+            }
         }
     }
 

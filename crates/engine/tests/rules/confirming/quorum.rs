@@ -29,7 +29,7 @@ impl Primary {
     }
 
     fn join(&mut self, port: i64) {
-        self.report.links.push(Link { address: (Default::default(), port), acked: 0 });
+        self.report.links.push(Link { address: (Default::default(), port), acked: 0, has_answered: true });
         self.report.arrivals += 1;
     }
 
@@ -220,15 +220,6 @@ fn a_change_of_role_ends_all_trust() {
     let mut primary = Primary::trusting(1, &[1]);
     primary.quorum.change_role();
     assert_eq!((primary.turn(), primary.standing(), primary.quorum.complete_at()), (true, (0, 0), 0));
-}
-
-#[test]
-fn with_no_grace_every_replica_counts() {
-    let mut primary = Primary::new(1);
-    primary.rule.grace = 0;
-    primary.quorum.forget(primary.now);
-    primary.join(1);
-    assert_eq!((primary.turn(), primary.standing()), (false, (1, 0)));
 }
 
 #[test]

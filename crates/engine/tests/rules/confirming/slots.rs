@@ -1,6 +1,6 @@
 //! Graces that belong to slots.
 
-use lock_engine::safety::Beat;
+use lock_engine::safety::{Beat, ClusterView};
 use lock_engine::{Error, Notice, Reply, Settings, Slots, slot_of};
 
 use super::{CONFIRMING, GRACE, Group, MS};
@@ -15,8 +15,15 @@ fn slots(keys: &[&str]) -> Slots {
 /// The periodic tick of a node that owns the slots of these keys. Gives its message for the others.
 fn tick(sim: &mut Sim, owned: &[&str], leaving: &[&str]) -> Option<Vec<u8>> {
     sim.notice(Notice::Tick);
-    let (steady, engine) = (sim.now.steady, sim.engine());
-    engine.poll_slots(steady).then(|| engine.handle_slots(&slots(owned), &slots(leaving), steady))?
+    let (now, engine) = (sim.now, sim.engine());
+    let view = ClusterView {
+        owned: slots(owned),
+        leaving: slots(leaving),
+        arriving: slots(&[]),
+        shard_size: 2,
+        others: vec![],
+    };
+    engine.poll_view(now.steady).then(|| engine.handle_view(&view, |_| false, now))?.pop().map(|(_, message)| message)
 }
 
 /// The keys that cannot be had, though nobody holds them.
@@ -73,7 +80,7 @@ fn a_grace_that_ends_early_is_called_off_for_a_second() {
 }
 
 #[test]
-fn beats_list_the_slots_that_are_not_leaving_each_time_that_those_change() {
+fn beats_list_the_owned_slots_each_time_that_those_change() {
     let mut group = Group::idle();
     let mut listed = |owned, leaving| {
         assert_eq!(tick(&mut group.sim, owned, leaving), None);
@@ -81,17 +88,18 @@ fn beats_list_the_slots_that_are_not_leaving_each_time_that_those_change() {
     };
     assert_eq!(listed(&["a", "b"], &[]), Some(slots(&["a", "b"])));
     assert_eq!(listed(&["a", "b"], &[]), None);
-    assert_eq!(listed(&["a", "b"], &["b"]), Some(slots(&["a"])));
+    assert_eq!(listed(&["a", "b"], &["b"]), None);
+    assert_eq!(listed(&["a"], &[]), Some(slots(&["a"])));
 }
 
 #[test]
 fn after_a_promotion_only_the_slots_that_no_beat_listed_have_a_grace() {
     let (mut new, mut other) = (successor(Some(slots(&["a"]))), Group::new(Settings::DEFAULT));
     tell(&mut other, tick(&mut new.sim, &["a", "b"], &[]));
-    assert_eq!((barred(&mut new), barred(&mut other)), (vec!["b", "c"], vec!["b"]));
+    assert_eq!((barred(&mut new), barred(&mut other)), (vec!["b"], vec!["b"]));
     assert_eq!(new.run(GRACE - 10 * MS - 1).pop().unwrap().1.slots, Some(slots(&["a"])));
     tell(&mut other, tick(&mut new.sim, &["a"], &[]));
-    assert_eq!((barred(&mut new), barred(&mut other)), (vec!["b", "c"], vec!["b"]));
+    assert_eq!((barred(&mut new), barred(&mut other)), (vec!["b"], vec!["b"]));
     new.run(1000 * MS);
     tick(&mut new.sim, &["a", "b"], &[]);
     assert_eq!(new.run(GRACE).pop().unwrap().1.slots, Some(slots(&["a", "b"])));

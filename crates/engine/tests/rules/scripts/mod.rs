@@ -10,7 +10,7 @@ use std::{fs, mem};
 
 use goldenscript::{Command, Context};
 use lock_engine::journal::{Facts, Found};
-use lock_engine::safety::JournalState;
+use lock_engine::safety::{Hello, JournalState};
 use lock_engine::{Caller, Notice, Settings};
 
 use crate::sim::{Sim, Value, caller, key};
@@ -74,6 +74,14 @@ impl Runner {
             ["user", name, user] => drop(sim.server().users.insert(names.id(name), user.into())),
             // The replica acknowledges all that has been written, or stays where it was, or is gone.
             ["replica", what @ ("acknowledges" | "lags" | "leaves")] => sim.report(what != "leaves", what != "lags"),
+            // Each of these Sentinels, by its digit, publishes a hello.
+            ["sentinels", ids, "name", whom @ ("us" | "another"), epoch] => {
+                for id in ids.chars() {
+                    let hello =
+                        Hello::parse(format!("s,1,{id:0>40},0,locks,{whom},1,{epoch}").as_bytes()).ok_or("no hello")?;
+                    sim.notice(Notice::Hello { hello: Box::new(hello), is_own: whom == "us", at: sim.now.steady });
+                }
+            }
             ["replica", "connects"] => sim.notice(Notice::Link { is_online: true }),
             ["replica", "is-a-turn-behind"] => sim.report_turns(1, true, true),
             ["config", name, value] => {
@@ -138,7 +146,8 @@ impl Runner {
                     _ => return Err(format!("unknown finding {found:?}").into()),
                 };
                 sim.restart();
-                sim.notice(Notice::Recovered(found, Facts { was_replica, ..facts }));
+                sim.notice(Notice::Journal(JournalState::Starting));
+                sim.notice(Notice::Recovered(found, Box::new(Facts { was_replica, ..facts })));
                 sim.notice(Notice::Journal(JournalState::Sound));
             }
             _ => return Err(format!("unknown directive journal {words:?}").into()),

@@ -30,6 +30,12 @@ pub fn caller(client: u64) -> Caller {
     Caller { client: ClientId::new(client).unwrap(), slip: None, may_block: true, is_atomic: false, in_script: false }
 }
 
+/// Of a primary with one replica, which has acknowledged so much, or with none.
+pub fn report(offset: u64, acked: Option<u64>) -> Report {
+    let link = |acked| Link { address: (Default::default(), 6380), acked, has_answered: false };
+    Report { offset, links: acked.map(link).into_iter().collect(), ..Report::default() }
+}
+
 fn bytes<'a>(words: &[&'a str]) -> Vec<&'a [u8]> {
     words.iter().map(|word| word.as_bytes()).collect()
 }
@@ -193,10 +199,25 @@ impl Sim {
     pub fn report_turns(&mut self, turns: usize, is_online: bool, acknowledges: bool) {
         for _ in 0..turns {
             self.offsets = (self.offsets.0 + 1, if acknowledges { self.offsets.0 } else { self.offsets.1 });
-            let links = Vec::from_iter(is_online.then(|| Link { address: Default::default(), acked: self.offsets.1 }));
-            self.primary.engine.handle_report(Report { offset: self.offsets.0, links, arrivals: 0 }, true, self.now);
+            self.primary.engine.handle_report(
+                report(self.offsets.0, is_online.then_some(self.offsets.1)),
+                true,
+                self.now,
+            );
+            if acknowledges && let Some(offset) = self.answer_roll_call(self.offsets.0) {
+                self.offsets = (offset + 1, offset);
+            }
         }
         self.follow_up();
+    }
+
+    /// If a roll call is due, it is streamed after `offset`, and the replica answers. Gives the offset of that answer.
+    pub fn answer_roll_call(&mut self, offset: u64) -> Option<u64> {
+        let engine = &mut self.primary.engine;
+        let count = engine.poll_roll_call(self.now.steady) as u64;
+        let last = (offset + 1..=offset + count).filter(|&offset| engine.handle_question(offset).is_some()).max()?;
+        engine.handle_report(report(last + 1, Some(last)), false, self.now);
+        Some(last)
     }
 
     /// Begins a sync of the journal, if one is wanted, and gives what ends it.

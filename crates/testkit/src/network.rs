@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
-use testkit::Port;
+use crate::Server;
 
 pub const PROXY: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
@@ -23,8 +23,40 @@ pub fn source_of(port: u16) -> Ipv4Addr {
 pub struct Cut {
     /// The servers on the far side. Sentinels are always on the near one.
     pub apart: Vec<u16>,
-    /// Leaves the cluster bus alone, so that a replica lags and still knows its cluster.
-    pub spares_bus: bool,
+    pub stops: Stops,
+}
+
+/// Which traffic between the two sides a cut holds up.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stops {
+    #[default]
+    All,
+    /// Not the cluster bus, so that a replica lags and still knows its cluster.
+    AllButBus,
+    /// Only what Sentinels and the cluster bus carry, so that replication goes on.
+    Witnesses,
+    /// Only the bytes that the far side sends, or only those that are sent to it.
+    Outbound,
+    Inbound,
+}
+
+impl Cut {
+    pub fn off(apart: &[u16], stops: Stops) -> Self {
+        Self { apart: apart.into(), stops }
+    }
+
+    fn blocks(&self, path: Path) -> bool {
+        let caller_is_apart = self.apart.iter().any(|&port| path.caller == source_of(port));
+        let is_outbound = caller_is_apart != path.is_reply;
+        caller_is_apart != self.apart.contains(&path.server)
+            && match self.stops {
+                Stops::All => true,
+                Stops::AllButBus => !path.is_bus,
+                Stops::Witnesses => path.is_bus || path.caller == Ipv4Addr::LOCALHOST,
+                Stops::Outbound => is_outbound,
+                Stops::Inbound => !is_outbound,
+            }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -32,13 +64,8 @@ struct Path {
     caller: IpAddr,
     server: u16,
     is_bus: bool,
-}
-
-impl Cut {
-    fn blocks(&self, path: Path) -> bool {
-        let caller_is_apart = self.apart.iter().any(|&port| path.caller == source_of(port));
-        caller_is_apart != self.apart.contains(&path.server) && !(path.is_bus && self.spares_bus)
-    }
+    /// The bytes go from the server to its caller.
+    is_reply: bool,
 }
 
 #[derive(Default)]
@@ -78,17 +105,20 @@ impl Switch {
 pub struct Network {
     switch: Arc<Switch>,
     listening: Vec<u16>,
-    buses: Vec<Port>,
 }
 
 impl Network {
-    pub fn serve(&mut self, server: u16) {
-        self.listen(server, server);
-    }
-
-    pub fn serve_bus(&mut self, server: u16, bus: Port) {
-        self.listen(server, bus.number);
-        self.buses.push(bus);
+    /// From now on the server's peers reach it through the proxy, also after its restarts.
+    pub fn connect(&mut self, server: &Server) {
+        let port = server.port();
+        self.listen(port, port);
+        let mut client = server.client();
+        client.ok(format!("CONFIG SET bind-source-addr {} replica-announce-ip {PROXY}", source_of(port)));
+        for bus in &server.spare_ports {
+            self.listen(port, bus.number);
+            client.ok(format!("CONFIG SET cluster-announce-ip {PROXY}"));
+        }
+        client.ok("CONFIG REWRITE");
     }
 
     /// Replaces the present cut. What that held up and this one does not arrives late.
@@ -123,14 +153,14 @@ impl Drop for Network {
 }
 
 fn relay(switch: &Switch, caller: &TcpStream, server: u16, port: u16) -> io::Result<()> {
-    let path = Path { caller: caller.peer_addr()?.ip(), server, is_bus: port != server };
+    let path = Path { caller: caller.peer_addr()?.ip(), server, is_bus: port != server, is_reply: false };
     switch.pass(path)?;
     let callee = &TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     thread::scope(|scope| {
-        for (from, to) in [(caller, callee), (callee, caller)] {
+        for (from, to, is_reply) in [(caller, callee, false), (callee, caller, true)] {
             scope.spawn(move || {
                 // However one direction ends, the other must too.
-                let _ = pump(switch, path, from, to);
+                let _ = pump(switch, Path { is_reply, ..path }, from, to);
                 let _ = [from, to].map(|stream| stream.shutdown(Shutdown::Both));
             });
         }

@@ -3,11 +3,13 @@
 //! Not libfaketime: each killed server would leave it a semaphore that breaks the next process with that id.
 
 use std::cell::Cell;
-use std::fs;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::UNIX_EPOCH;
 
 use tempfile::TempDir;
-use testkit::{Server, ServerBuilder, wait_until};
+
+use crate::{Server, ServerBuilder, compile, wait_until};
 
 pub const MS: i64 = 1000;
 pub const SECOND: i64 = 1000 * MS;
@@ -17,14 +19,19 @@ pub const NEW_YEAR: i64 = 1_767_225_600 * SECOND;
 
 pub struct Clock {
     dir: TempDir,
+    file: File,
     setting: Cell<[i64; 3]>,
+    in_use: Cell<u64>,
 }
 
 impl Clock {
     /// It starts at the true time.
+    #[expect(clippy::new_without_default, reason = "it compiles a library")]
     pub fn new() -> Self {
-        let clock = Self { dir: TempDir::new().unwrap(), setting: Cell::default() };
-        super::compile("clock", clock.dir.path());
+        let dir = TempDir::new().unwrap();
+        let file = File::create(dir.path().join("time")).unwrap();
+        let clock = Self { dir, file, setting: Cell::default(), in_use: Cell::default() };
+        compile("crates/testkit/src/clock.c", clock.dir.path());
         clock.shift(0);
         clock
     }
@@ -57,15 +64,21 @@ impl Clock {
     }
 
     pub fn server(&self) -> ServerBuilder {
+        self.given_to(Server::builder())
+    }
+
+    pub fn given_to(&self, builder: ServerBuilder) -> ServerBuilder {
         // jemalloc's thread sleeps until a time that it reads from this clock, and would spin.
-        let builder = Server::builder().config("jemalloc-bg-thread no");
+        let builder = builder.config("jemalloc-bg-thread no");
         builder.env("LD_PRELOAD", &self.path("clock.so")).env("CLOCK_FILE", &self.path("time"))
     }
 
     fn set(&self, setting: [i64; 3]) {
         self.setting.set(setting);
-        fs::write(self.path("next"), setting.map(i64::to_ne_bytes).as_flattened()).unwrap();
-        fs::rename(self.path("next"), self.path("time")).unwrap();
+        let next = 1 - self.in_use.get();
+        self.in_use.set(next);
+        self.file.write_all_at(setting.map(i64::to_ne_bytes).as_flattened(), 8 + 24 * next).unwrap();
+        self.file.write_all_at(&next.to_ne_bytes(), 0).unwrap();
     }
 
     fn path(&self, name: &str) -> String {

@@ -3,8 +3,8 @@
 use lock_engine::Now;
 use lock_engine::safety::{Beat, Link, Quorum, Report, Rule};
 
-use crate::flaw::Flaw;
-use crate::owners::{Hold, Tick};
+use super::flaw::Flaw;
+use super::owners::{Hold, Tick};
 
 /// In microseconds, and longer than any wait of the engine's but the grace.
 pub const TICK: u64 = 1_000_000;
@@ -98,8 +98,13 @@ impl Node {
 
     /// Shows the links to the quorum. Gives the promises that are now confirmed.
     pub fn report(&mut self, arrivals: usize, now: Now, flaw: Option<Flaw>) -> Vec<Hold> {
-        let link = |wire: &Wire| Link { address: (Default::default(), wire.replica as i64), acked: wire.acked };
-        let mut report = Report { offset: self.offset(), links: self.wires().iter().map(link).collect(), arrivals };
+        let link = |wire: &Wire| Link {
+            address: (Default::default(), wire.replica as i64),
+            acked: wire.acked,
+            has_answered: true,
+        };
+        let mut report =
+            Report { offset: self.offset(), links: self.wires().iter().map(link).collect(), arrivals, has_locks: true };
         let mut rule = RULE;
         match flaw {
             Some(Flaw::NoConfirmation) => report.links.iter_mut().for_each(|link| link.acked = report.offset),

@@ -2,16 +2,24 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
 
+struct setting { int64_t runs, offset, stall; };
+/* The test writes the setting that is not in use, and then switches to it. */
+static const volatile struct { int64_t in_use; struct setting settings[2]; } *shared;
+
 static int64_t micros(void) {
-    struct { int64_t runs, offset, stall; } setting;
-    int file = open(getenv("CLOCK_FILE"), O_RDONLY);
-    if (read(file, &setting, sizeof setting) != sizeof setting) abort();
-    close(file);
+    if (!shared) {
+        int file = open(getenv("CLOCK_FILE"), O_RDONLY);
+        shared = mmap(NULL, sizeof *shared, PROT_READ, MAP_SHARED, file, 0);
+        if (shared == MAP_FAILED) abort();
+        close(file);
+    }
+    struct setting setting = shared->settings[shared->in_use];
     struct timespec now;
     syscall(SYS_clock_gettime, CLOCK_REALTIME, &now);
     if (setting.stall) usleep(setting.stall);

@@ -5,10 +5,10 @@
 
 use stateright::{Model, Property};
 
-use crate::flaw::Flaw;
-use crate::node::{GRACE, Origin};
-use crate::owners::Tick;
-use crate::world::{Disk, NODES, OldLinks, World};
+use super::flaw::Flaw;
+use super::node::{GRACE, Origin};
+use super::owners::Tick;
+use super::world::{Disk, NODES, OldLinks, World};
 
 pub const ONE_OWNER: &str = "one owner at a time";
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use lock_engine::Now;
 use lock_engine::safety::Heard;
 
-use crate::flaw::Flaw;
-use crate::node::{GRACE, Node, Origin, Primary, RULE, TICK, Wire, Write};
-use crate::owners::{Hold, Owners, Tick};
+use super::flaw::Flaw;
+use super::node::{GRACE, Node, Origin, Primary, RULE, TICK, Wire, Write};
+use super::owners::{Hold, Owners, Tick};
 
 pub const NODES: usize = 3;
 /// Round trips in which a sound link is trusted and its replica hears so.

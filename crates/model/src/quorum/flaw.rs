@@ -16,7 +16,7 @@ pub enum Flaw {
     StaleBeatClears,
     /// A primary in a grace writes renewals.
     RenewalInGrace,
-    /// A `ttl` is longer than the grace.
+    /// A long promise is made like a short one.
     TtlAboveGrace,
     /// A replica's new link is reported as its old one.
     NewLinkUnnoticed,
