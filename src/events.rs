@@ -70,7 +70,10 @@ impl Listener for Events {
                 recovery::following(ctx);
             }
             ServerEvent::PrimaryLost => state::notice(Notice::PrimaryLink { is_up: false }),
-            ServerEvent::Forked => eviction::follower_may_differ(),
+            ServerEvent::Forked => {
+                eviction::follower_may_differ();
+                replication::forked(ctx);
+            }
             ServerEvent::Link(is_online) => {
                 if is_online {
                     eviction::follower_may_differ();

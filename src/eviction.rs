@@ -99,7 +99,7 @@ fn watch_commands(ctx: &Context, steady: Micros) {
 
 impl Watcher for Hooks {
     #[inline]
-    fn before_command<'a>(ctx: &Context, word: impl Fn(usize) -> Option<&'a [u8]>) {
+    fn before_command<'a>(ctx: &Context, word: impl Fn(usize) -> Option<&'a [u8]>, _: impl Fn() -> Option<u64>) {
         let is = |at: usize, name: &str| word(at).is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()));
         let (slots, time) = if !is(0, "CLUSTER") {
             return;

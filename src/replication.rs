@@ -132,6 +132,14 @@ fn hang_up() {
     }
 }
 
+/// The server has forked. `ROLE` leaves out the replicas that wait for that.
+pub fn forked(ctx: &Context) {
+    let info = ctx.call_words(c"INFO", &["replication"]);
+    if String::from_utf8_lossy(info.bytes()).contains(",state=") {
+        state::notice(Notice::Forked);
+    }
+}
+
 /// A replica has come online, or gone.
 pub fn link_changed(is_online: bool) {
     HAS_HAD_REPLICA.store(true, Relaxed);
@@ -153,5 +161,9 @@ impl Alarm for Replication {
 pub fn tick(ctx: &Context) {
     // A step of the wall clock can strand the timer.
     Replication::ring(ctx);
+    if state::ask(|engine| engine.wants_offset(host::monotonic_micros())) && !ctx.flags().is_loading() {
+        let offset = ctx.call(c"ROLE", &[]).whole().and_then(|role| role.at(4)?.number());
+        offset.into_iter().for_each(|offset| state::notice(Notice::Offset(offset)));
+    }
     report_and_beat(ctx);
 }

@@ -43,7 +43,7 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
             let mut apply = |key: &Key, batch: &[u8]| {
                 let mut keyspace = Keyspace::new(ctx, None);
                 keyspace.running = Running::Restore;
-                engine.handle_batch(&mut keyspace, key, batch, false).expect("a batch that was just encoded applies");
+                engine.handle_batch(&mut keyspace, key, batch, None).expect("a batch that was just encoded applies");
             };
             stale.iter().for_each(|(key, batch)| apply(key, batch));
             for (db, name, lock) in fold.locks() {

@@ -22,18 +22,24 @@ const LINGER: Micros = 30 * SECOND;
 /// `CLIENT LIST` takes long on a server with many clients.
 const LIST_GAP: Micros = SECOND / 4;
 
+struct Heard {
+    hello: Hello,
+    /// On the steady clock.
+    at: Micros,
+    sender: Option<u64>,
+}
+
 /// Times are on the steady clock.
 struct Listener {
     filter: Option<(Filter, Micros)>,
-    /// With the time at which each was read.
-    hellos: Vec<(Hello, Micros)>,
+    hellos: Vec<Heard>,
     /// By the name that a Sentinel gives them: the id of each connection, and the address at which it reached this node.
     connections: BTreeMap<String, Vec<(u64, String)>>,
-    next_list: Micros,
+    listed_at: Option<Micros>,
 }
 
 static LISTENER: Mutex<Listener> =
-    Mutex::new(Listener { filter: None, hellos: Vec::new(), connections: BTreeMap::new(), next_list: 0 });
+    Mutex::new(Listener { filter: None, hellos: Vec::new(), connections: BTreeMap::new(), listed_at: None });
 
 /// The filter does not see the module's own calls, so they may be made under this.
 fn get() -> MutexGuard<'static, Listener> {
@@ -44,24 +50,37 @@ struct Hooks;
 
 impl Watcher for Hooks {
     #[inline]
-    fn before_command<'a>(_: &Context, word: impl Fn(usize) -> Option<&'a [u8]>) {
+    fn before_command<'a>(_: &Context, word: impl Fn(usize) -> Option<&'a [u8]>, sender: impl Fn() -> Option<u64>) {
         if word(1) == Some(CHANNEL.as_bytes()) {
-            note(word(2).unwrap_or_default());
+            note(word(2).unwrap_or_default(), sender());
         }
     }
 }
 
+impl Listener {
+    /// The connections that had the name of this hello's Sentinel, and may have sent it.
+    fn senders(&self, heard: &Heard) -> impl Iterator<Item = u64> {
+        let all = self.connections.get(&name_of(&heard.hello)).into_iter().flatten();
+        all.map(|(id, _)| *id).filter(|&id| heard.sender.is_none_or(|sender| sender == id))
+    }
+}
+
+fn name_of(hello: &Hello) -> String {
+    format!("sentinel-{}-cmd", &hello.sentinel[..8])
+}
+
 #[cold]
-fn note(text: &[u8]) {
+fn note(text: &[u8], sender: Option<u64>) {
     let Ok(mut listener) = LISTENER.try_lock() else { return };
-    if text.len() <= LONGEST_HELLO
-        && listener.hellos.len() < MOST_HELLOS
-        && let Some(hello) = Hello::parse(text)
-    {
+    let Some(hello) = Some(text).filter(|text| text.len() <= LONGEST_HELLO).and_then(Hello::parse) else { return };
+    let heard = Heard { hello, at: host::monotonic_micros(), sender };
+    // Strangers cannot crowd out the Sentinels that are known.
+    let room = if listener.senders(&heard).next().is_some() { 2 * MOST_HELLOS } else { MOST_HELLOS };
+    if listener.hellos.len() < room {
         if listener.hellos.is_empty() {
             Timer::start::<Hooks>(0);
         }
-        listener.hellos.push((hello, host::monotonic_micros()));
+        listener.hellos.push(heard);
     }
 }
 
@@ -89,27 +108,24 @@ pub fn tick(ctx: &Context) {
     pass_on(ctx);
 }
 
-/// A hello counts only while a connection has its Sentinel's name, which only a client that has authenticated can take.
+/// A hello counts only from a connection that has its Sentinel's name, which only a client that has authenticated can take.
 fn pass_on(ctx: &Context) {
     let hellos = mem::take(&mut get().hellos);
-    for (hello, at) in hellos {
-        let (name, mut listener) = (format!("sentinel-{}-cmd", &hello.sentinel[..8]), get());
-        let is_open =
-            |(id, _): &(u64, String)| ctx.client_name(*id).is_some_and(|it| it.as_str().bytes() == name.as_bytes());
-        let is_connected =
-            |listener: &Listener| listener.connections.get(&name).is_some_and(|all| all.iter().any(is_open));
-        if !is_connected(&listener) {
-            let steady = host::monotonic_micros();
-            if steady < listener.next_list {
+    for heard in hellos {
+        let (name, mut listener, steady) = (name_of(&heard.hello), get(), host::monotonic_micros());
+        let is_open = |id| ctx.client_name(id).is_some_and(|it| it.as_str().bytes() == name.as_bytes());
+        if !listener.senders(&heard).any(is_open) && listener.listed_at.is_none_or(|listed| listed < heard.at) {
+            if listener.listed_at.is_some_and(|listed| steady < listed + LIST_GAP) {
                 // The next tick tries again.
-                listener.hellos.push((hello, at));
+                listener.hellos.push(heard);
                 continue;
             }
-            (listener.connections, listener.next_list) = (list_connections(ctx), steady + LIST_GAP);
+            (listener.connections, listener.listed_at) = (list_connections(ctx), Some(steady));
         }
-        if is_connected(&listener) {
+        if listener.senders(&heard).any(is_open) {
             let local: Vec<_> = listener.connections.values().flatten().map(|(_, address)| address.clone()).collect();
             drop(listener);
+            let Heard { hello, at, .. } = heard;
             let is_own = own_address::is_own(ctx, &hello.host, hello.port, &local);
             state::notice(Notice::Hello { hello: Box::new(hello), is_own, at });
         }

@@ -224,5 +224,9 @@ class Play:
         self._deployment.fail_over()
         self._proxy.target = self._deployment.nodes[0].port
 
+    def kill_replica(self, _: None) -> None:
+        self._deployment.spent = True
+        self._deployment.nodes[1].kill()
+
     def move_slot(self, key: str) -> None:
         move_slot(self._deployment.nodes, self._prefix + key)

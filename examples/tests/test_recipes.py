@@ -211,7 +211,7 @@ def test_cache_stampede_sleeps_through_a_grace(server: Server, r: Redis, spawn: 
     r.config_set("lock.failover-grace", 600_000)
     caller = spawn(recipes.cached, r, "home", lambda: "page")
     wait_for_blocked(server, 1)
-    r.config_set("lock.failover-grace", 0)
+    r.execute_command("LOCK.RESUME")
     assert caller.result() == "page"
     assert server.calls("lock.acquire") < 10
 

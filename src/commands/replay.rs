@@ -24,7 +24,7 @@ pub fn apply(ctx: &Context, argv: Argv<'_>) {
     let mut keyspace = Keyspace::new(ctx, Some((argv[1], argv[1].bytes())));
     if is_replayed(ctx, &keyspace) {
         replay(ctx, &mut keyspace, argv, |engine, keyspace, key, batch, news_at| {
-            engine.handle_batch(keyspace, key, batch, news_at.is_some())?;
+            engine.handle_batch(keyspace, key, batch, news_at)?;
             if batch == encoding::BEFORE_EVICTION {
                 removals::announce_eviction(key.clone());
             }

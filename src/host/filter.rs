@@ -12,8 +12,9 @@ use super::string::Str;
 use super::timer::with_own_context;
 
 pub trait Watcher {
-    /// `word` gives the command's name and its arguments. The client may not have authenticated yet.
-    fn before_command<'a>(ctx: &Context, word: impl Fn(usize) -> Option<&'a [u8]>);
+    /// `word` gives the command's name and its arguments. `sender` gives the id of its client, which may not have
+    /// authenticated yet; Redis 7.0 does not tell.
+    fn before_command<'a>(ctx: &Context, word: impl Fn(usize) -> Option<&'a [u8]>, sender: impl Fn() -> Option<u64>);
 }
 
 /// The watching ends when this is dropped, which must not be from inside the watcher.
@@ -31,7 +32,9 @@ impl Filter {
                 let word = api!(RedisModule_CommandFilterArgGet(command, at as c_int));
                 (!word.is_null()).then(|| Str::new(word).bytes())
             };
-            guarded(|| with_own_context(|ctx| W::before_command(ctx, word)));
+            // SAFETY: the command lasts for this call, and the function is null on a server that lacks it.
+            let sender = || unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|id_of| id_of(command)) };
+            guarded(|| with_own_context(|ctx| W::before_command(ctx, word, sender)));
         }
         let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
         // SAFETY: the context is live.

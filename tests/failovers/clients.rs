@@ -57,7 +57,7 @@ fn look(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
 }
 
 /// `None` if no reply came.
-fn ask(port: u16, line: &str) -> Option<Reply> {
+pub fn ask(port: u16, line: &str) -> Option<Reply> {
     let mut connection = redis::Client::open(("127.0.0.1", port)).ok()?.get_connection_with_timeout(TIMEOUT).ok()?;
     connection.set_read_timeout(Some(TIMEOUT)).ok()?;
     connection.send_packed_command(format!("{line}\r\n").as_bytes()).ok()?;

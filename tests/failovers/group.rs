@@ -6,7 +6,7 @@ use std::time::Instant;
 use testkit::network::{Cut, Network, PROXY, Stops};
 use testkit::{Cluster, Reply, Sentinel, Server, ServerBuilder};
 
-use crate::clients::{Clients, LONG, SHORT, eventually};
+use crate::clients::{Clients, LONG, SHORT, ask, eventually};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum System {
@@ -41,12 +41,22 @@ pub struct Group {
     pub network: Network,
 }
 
+/// Sentinel closes a node's connections as it changes its role, so this asks until it is answered.
+fn info(server: &Server, field: &str) -> String {
+    let mut reply = None;
+    eventually("it answers", || {
+        reply = ask(server.port(), "INFO everything");
+        reply.is_some()
+    });
+    reply.unwrap().text().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().into()
+}
+
 pub fn stat(server: &Server, name: &str) -> i64 {
-    server.client().info_number(&format!("lock_{name}"))
+    info(server, &format!("lock_{name}")).parse().unwrap()
 }
 
 pub fn is_primary(server: &Server) -> bool {
-    server.pid().is_some() && server.client().info("role").as_deref() == Some("master")
+    server.pid().is_some() && info(server, "role") == "master"
 }
 
 /// The role outlasts a restart.

@@ -23,6 +23,7 @@ under_both!(
     the_primary_restarts_before_a_failover,
     a_planned_failover_and_the_way_back,
     a_planned_failover_among_three_nodes,
+    a_planned_failover_just_after_a_replica_has_changed_its_address,
     a_rolling_upgrade_from_the_last_format,
     the_primary_dies,
     the_primary_of_three_nodes_dies_while_its_replicas_lag,
@@ -140,6 +141,23 @@ fn a_planned_failover_and_the_way_back(system: System) {
 fn a_planned_failover_among_three_nodes(system: System) {
     let (group, clients) = Group::at_work(system, Plan { replicas: 2, ..Plan::default() });
     hand_over_twice(&group, &clients);
+}
+
+fn a_planned_failover_just_after_a_replica_has_changed_its_address(system: System) {
+    let (group, clients) = Group::at_work(system, Plan::default());
+    let announce = |host| {
+        group.nodes[1].client().ok(format!("CONFIG SET replica-announce-ip {host}"));
+        group.nodes[0].call("CLIENT KILL TYPE replica");
+        eventually("it is back", || {
+            group.nodes[0].client().info("slave0").is_some_and(|it| it.starts_with(&format!("ip={host},")))
+        });
+        group.nodes[1].wait_for_sync(&group.nodes[0]);
+    };
+    announce("localhost".to_owned());
+    eventually("it counts twice", || stat(&group.nodes[0], "awaited_replicas") == 2);
+    announce(PROXY.to_string());
+    let (_, start) = group.hand_over(0);
+    clients.assert_back_within(start, 5.0, LONG_AFTER_FAILOVER + 2.0);
 }
 
 fn a_rolling_upgrade_from_the_last_format(system: System) {

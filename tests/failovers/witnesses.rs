@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use testkit::network::PROXY;
-use testkit::{Cluster, Sentinel, Server};
+use testkit::{Cluster, Sentinel, Server, Version};
 
 use crate::clients::{Clients, Kind, SHORT, eventually};
 use crate::group::{Group, Plan, System, node, stat};
@@ -12,6 +12,8 @@ alone!(
     sentinels_are_replaced_one_by_one,
     sentinels_are_all_replaced_at_once,
     sentinels_that_are_gone_for_good_are_forgotten_on_request,
+    strangers_cannot_drown_out_or_forge_hellos,
+    a_planned_failover_needs_no_primary_that_is_down,
     a_cluster_grows_and_shrinks,
     a_cluster_moves_a_replica_by_itself,
 );
@@ -58,6 +60,29 @@ fn sentinels_that_are_gone_for_good_are_forgotten_on_request() {
     group.nodes[0].restart();
     clients.await_grants();
     clients.assert_sound();
+}
+
+fn strangers_cannot_drown_out_or_forge_hellos() {
+    let (group, clients) = Group::at_work(System::Sentinel, Plan::default());
+    let (start, mut stranger) = (Instant::now(), group.nodes[0].client());
+    let hello = |id: &str| format!("PUBLISH __sentinel__:hello ,0,{id},7,other,{PROXY},{},7", group.nodes[0].port());
+    // Redis 7.0 does not say who sent a command.
+    let real =
+        group.others.iter().filter(|_| Version::current().has_redis(7, 2)).map(|it| it.call("SENTINEL MYID").text());
+    let forged: Vec<_> = real.map(|id| hello(&id).replace("other", Sentinel::SERVICE)).collect();
+    for _ in 0..100 {
+        stranger.pipeline(forged.iter().cloned().chain(vec![hello(&"f".repeat(40)); 300]));
+        stranger.let_pass(80);
+    }
+    clients.assert_back_within(start, 0.0, 0.0);
+}
+
+fn a_planned_failover_needs_no_primary_that_is_down() {
+    let node = node().config("cluster-require-full-coverage no");
+    let (mut group, clients) = Group::at_work(System::Cluster, Plan { node, ..Plan::default() });
+    [1, 3].into_iter().for_each(|other| group.others[other].kill());
+    let (_, start) = group.hand_over(0);
+    clients.assert_back_within(start, 5.0, 5.0);
 }
 
 fn cluster(config: &str) -> (Cluster, Clients) {

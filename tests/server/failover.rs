@@ -121,3 +121,18 @@ fn a_planned_sentinel_failover_loses_nothing_and_the_old_primary_grants_no_more(
     locks.assert_works_on(new);
     assert_mirrors(old, new);
 }
+
+/// Silence does not show that a primary is of version 0.2.0, whose successor has no grace.
+#[test]
+fn a_new_replica_whose_primary_stalls_before_its_first_word_still_has_a_grace() {
+    let primary = Server::start();
+    primary.ok("DEBUG POPULATE 10");
+    let replica = Server::with(&format!("key-load-delay 100000\nreplicaof 127.0.0.1 {}", primary.port()));
+    wait_until("it is loading", || replica.log().contains("Loading DB in memory"));
+    primary.call("LOCK.ACQUIRE k 30000").grant();
+    primary.freeze();
+    wait_for_info(&replica, "master_link_status", "up");
+    replica.client().let_pass(2000);
+    replica.ok("REPLICAOF NO ONE");
+    assert_in(replica.stat("grace_ms_left"), 1..);
+}

@@ -101,6 +101,16 @@
   servers: [sentinel, secure_sentinel]
   steps: *failover
 
+- name: a long hold is kept while a replica is away and each renewal gives less than the ttl
+  servers: [pair]
+  steps:
+    - {acquire: a, ttl: 4500}
+    - redis: CONFIG SET lock.failover-grace 2200
+    - kill_replica:
+    - info: {holders: [{age: {above: 7000}}]}
+    - check: a
+    - release: a
+
 - name: a slot moves
   servers: [cluster, secure_cluster]
   steps:

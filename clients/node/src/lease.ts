@@ -5,7 +5,8 @@ import { describe } from "./transport/faults.js";
 import type { Inbox } from "./transport/inbox.js";
 import { defer, type Deferred, RETRY_PAUSE_MS } from "./transport/time.js";
 
-const NOTICE = 1 / 5; // of the ttl: how long before the lease can end the holder is told to stop
+const NOTICE = 1 / 5; // of the lease: how long before it can end the holder is told to stop
+const SHORT_LEASE_MS = 30_000; // while a replica is away, the server renews a longer lease by only about this much
 const PAUSE = 1 / 10; // of the ttl: a timer that is this late shows that the process was paused
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -27,6 +28,7 @@ export class Lease {
   readonly #claim: Claim;
   readonly #ttlMs: number;
   readonly #keepAlive: boolean;
+  #noticeMs: number;
   #renewAt: number;
   #reviewAt: number;
   #timer: NodeJS.Timeout | undefined;
@@ -39,6 +41,7 @@ export class Lease {
   constructor(claim: Claim, { deadline, inbox }: Granted, ttlMs: number, keepAlive: boolean) {
     this.#claim = claim;
     this.#ttlMs = ttlMs;
+    this.#noticeMs = ttlMs * NOTICE;
     this.#keepAlive = keepAlive;
     this.deadline = deadline;
     this.#renewAt = this.#reviewAt = deadline - ttlMs * (1 - RENEW_AFTER);
@@ -82,7 +85,7 @@ export class Lease {
   }
 
   get #noticeAt(): number {
-    return this.deadline - this.#ttlMs * NOTICE;
+    return this.deadline - this.#noticeMs;
   }
 
   /** Does what the clock calls for, and sets the timer for the next time that it will. */
@@ -109,9 +112,10 @@ export class Lease {
       const validMs = Number(await call.send(() => command));
       if (this.over) return;
       this.#failure = undefined;
-      if (validMs <= this.#ttlMs * NOTICE) return this.lose(validMs > 0 ? "expired" : "gone");
+      this.#noticeMs = Math.min(this.#ttlMs, Math.max(validMs, SHORT_LEASE_MS)) * NOTICE;
+      if (validMs <= this.#noticeMs) return this.lose(validMs > 0 ? "expired" : "gone");
       this.deadline = call.sentAt + validMs;
-      this.#renewAt = call.sentAt + this.#ttlMs * RENEW_AFTER;
+      this.#renewAt = call.sentAt + Math.min(this.#ttlMs, validMs) * RENEW_AFTER;
       this.#bind(call.inbox);
     } catch (error) {
       this.#failure = error;

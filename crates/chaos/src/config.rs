@@ -45,7 +45,6 @@ impl Cure {
             // A primary that lacks confirmed writes waits out their leases, but cannot bring them back.
             (Self::Confirm, Check::Lease | Check::RedisCounter) => Some(Impact::Loss),
             (Self::None, Check::Limit | Check::Seats | Check::Succession) => Some(Impact::Tail),
-            (Self::None, Check::FenceOrder | Check::StoreCounter) => Some(Impact::Skew),
             _ => None,
         }
     }

@@ -13,7 +13,8 @@ use crate::servers::{Blow, Deployment, Fault, Shard, audit, eventually, grants_l
 
 /// How long waiters and locks get to drain once a fault has ended. No lease is as long.
 pub const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
-const WRITE_OFF_PATIENCE: Duration = Duration::from_secs(75);
+/// After a failover, long leases and tightenings are back within this time.
+pub const WRITE_OFF_PATIENCE: Duration = Duration::from_secs(75);
 const TRIES_PER_FAULT: usize = 10;
 /// For 2 s, Redis Cluster lets a node win again with the votes of its last election, in an epoch that nobody accepts.
 /// Its next election is two failovers away.

@@ -12,7 +12,7 @@ use crate::client::{Client, Habit, Role, Route, World};
 use crate::config::{Config, Cure};
 use crate::history::History;
 use crate::keys::TAGS;
-use crate::nemesis::{DRAIN_PATIENCE, Nemesis, schedule};
+use crate::nemesis::{DRAIN_PATIENCE, Nemesis, WRITE_OFF_PATIENCE, schedule};
 use crate::servers::{Deployment, Fault, audit, within};
 
 pub struct Plan {
@@ -92,7 +92,7 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
 
         let finished = survives(|| {
             Nemesis::new(deployment, world).inject_all(&blows, plan.operations);
-            within(DRAIN_PATIENCE, || check::unseen(&world.recorder.lock(), config, &plan.faults).is_empty());
+            within(WRITE_OFF_PATIENCE, || check::unseen(&world.recorder.lock(), config, &plan.faults).is_empty());
         });
         world.stopping.store(true, Ordering::Relaxed);
         within(DRAIN_PATIENCE, || threads.iter().all(|thread| thread.is_finished()));

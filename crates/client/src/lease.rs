@@ -8,6 +8,9 @@ use crate::clock::Moment;
 use crate::link::Ticket;
 use crate::{Loss, lock};
 
+/// While a replica is away, the server renews a longer lease by only about this much.
+const SHORT_LEASE: Duration = Duration::from_secs(30);
+
 pub struct Lease {
     pub claim: Claim,
     pub seats: Vec<u32>,
@@ -23,6 +26,8 @@ pub struct State {
     pub guards: usize,
     /// The hold is sure to last until then.
     pub end: Moment,
+    /// How long before the end the holder is told.
+    notice: Duration,
     /// It never changes once it is set.
     pub loss: Option<Loss>,
     /// A renewal has been sent since the last one that succeeded.
@@ -35,9 +40,18 @@ pub struct State {
 
 impl Lease {
     pub fn new(claim: Claim, Grant { fence, lease_end, seats }: Grant) -> Self {
-        let limit = claim.terms.limit();
-        let state =
-            State { fence, limit, guards: 1, end: lease_end, loss: None, tried: false, reprieve: None, ticket: None };
+        let (limit, notice) = (claim.terms.limit(), claim.ttl() / 5);
+        let state = State {
+            fence,
+            limit,
+            guards: 1,
+            end: lease_end,
+            notice,
+            loss: None,
+            tried: false,
+            reprieve: None,
+            ticket: None,
+        };
         Self { claim, seats, state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -52,7 +66,7 @@ impl Lease {
     }
 
     fn verdict_at(&self, state: &State) -> Moment {
-        state.reprieve.unwrap_or(state.end - self.claim.ttl() / 5)
+        state.reprieve.unwrap_or(state.end - state.notice)
     }
 
     fn judge<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
@@ -105,8 +119,9 @@ impl Lease {
     pub fn renewed(&self, sent: Moment, sure_for: Duration) {
         let (mut state, ttl) = (lock(&self.state), self.claim.ttl());
         state.end = state.end.max(sent + sure_for);
+        state.notice = ttl.min(sure_for.max(SHORT_LEASE)) / 5;
         // A hold that is drained, or at its `max_hold`, gets no reprieve.
-        let is_running_out = sure_for < ttl && (state.end - ttl / 5).has_come();
+        let is_running_out = sure_for < ttl && (state.end - state.notice).has_come();
         (state.tried, state.reprieve) = (is_running_out, None);
         self.changed.notify_all();
     }

@@ -195,7 +195,11 @@ impl Renewer {
         match sent.zip(reply.and_then(decode::<u64>).ok()) {
             Some((_, 0)) => _ = lease.lose(Loss::Gone),
             Some((sent, ms)) => {
-                lease.renewed(sent, Duration::from_millis(ms));
+                let sure_for = Duration::from_millis(ms);
+                lease.renewed(sent, sure_for);
+                if sure_for < lease.claim.ttl() {
+                    self.plan(lease, sent + sure_for / 3);
+                }
                 if !lease.claim.terms.keepalive {
                     lease.keep(None);
                 }

@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 use crate::bytes::{Bytes, Key};
 use crate::fences::Fence;
 use crate::invariants::{Phase, checkpoint};
+use crate::safety::Cut;
 use crate::server::OpenKey;
 use crate::state::State;
 use crate::time::Micros;
 use crate::value::encoding::{self, Malformed};
-use crate::value::{Binding, Change, Lock};
+use crate::value::{Binding, Change, Hold, Lease, Lock};
 
 /// A batch buffer above this size is not kept for the next command.
 const SPARE_BATCH_BYTES: usize = 4096;
@@ -31,13 +32,14 @@ pub fn commit(
     mut open: impl OpenKey,
     key: &Key,
     changes: impl IntoIterator<Item = Change>,
+    wall: Micros,
 ) -> Committed {
     let (mut batch, mut committed) = (mem::take(&mut state.spare_batch), Committed::default());
     let applied = panic::catch_unwind(AssertUnwindSafe(|| {
         for change in changes {
             encoding::append(&mut batch, &change);
             checkpoint(Phase::Commit);
-            apply(state, open.lock_mut(), key, change, &mut committed);
+            apply(state, open.lock_mut(), key, change, wall, &mut committed);
             checkpoint(Phase::Commit);
         }
         committed.next_lapse = open.lock().next_lapse().map(|(time, _)| time);
@@ -59,7 +61,7 @@ pub fn commit(
 }
 
 /// Alters the lock, and keeps the fence counter, the log, the keep-alive bindings and safety in step with it.
-fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, committed: &mut Committed) {
+fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, wall: Micros, committed: &mut Committed) {
     let Committed { ended, has_orphans, .. } = committed;
     let State { fences, history, keepalive, settings, safety, outbox, .. } = state;
     fences.raise(change.fence());
@@ -77,11 +79,8 @@ fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, committe
             if is_tightened || is_orphaned || shortened.is_some() {
                 safety.cut(outbox.new_ticket(), shortened);
             }
-            // A successor allows for a keep-alive connection that has closed, but not for one with a shorter `ttl`.
-            let is_rebound =
-                matches!((old.terms().binding, lease.binding), (Binding::Open(a), Binding::Open(b)) if b < a);
-            if is_tightened || is_rebound || shortened.is_some() {
-                safety.cut_on_key(key, outbox.new_ticket(), if is_tightened { Micros::MAX } else { old.next_lapse() });
+            for cut in cuts(old, lease, wall) {
+                safety.cut_on_key(key, outbox.new_ticket(), cut);
             }
             *serial
         }),
@@ -103,19 +102,38 @@ fn apply(state: &mut State, lock: &mut Lock, key: &Key, change: Change, committe
     }
 }
 
-/// Applies a batch from the primary or the AOF. `news` is false for history that is only being loaded.
-pub fn replay(state: &mut State, mut open: impl OpenKey, key: &Key, batch: &[u8], news: bool) -> Result<(), Malformed> {
+/// What a new lease takes from a hold that a successor would otherwise renew.
+fn cuts(old: &Hold, lease: &Lease, wall: Micros) -> impl Iterator<Item = Cut> + use<> {
+    // A successor allows for a keep-alive connection that has closed, but not for one with a shorter `ttl`.
+    let is_rebound = matches!((old.terms().binding, lease.binding), (Binding::Open(a), Binding::Open(b)) if b < a);
+    let shortening = (is_rebound || lease.deadline < old.deadline).then(|| Cut::shortening(old.next_lapse(), wall));
+    shortening.into_iter().chain((old.fence != lease.fence).then(|| Cut::tightening(wall)))
+}
+
+/// Applies a batch from the primary or the AOF. `news_at` is the wall time, unless it is history that is only being loaded.
+pub fn replay(
+    state: &mut State,
+    mut open: impl OpenKey,
+    key: &Key,
+    batch: &[u8],
+    news_at: Option<Micros>,
+) -> Result<(), Malformed> {
     let changes = encoding::decode(batch)?;
     if open.content().check(false).is_err() {
         return Err(Malformed::Field("key: it holds something else"));
     }
-    let State { fences, history, settings, .. } = state;
+    let State { fences, history, settings, safety, outbox, .. } = state;
     let lock = open.lock_mut();
     for change in changes {
         fences.raise(change.fence());
+        if let (Change::Update { serial, lease }, Some(wall), true) = (&change, news_at, safety.has_siblings()) {
+            for cut in lock.by_serial(*serial).into_iter().flat_map(|old| cuts(old, lease, wall)) {
+                safety.cut_on_key(key, outbox.new_ticket(), cut);
+            }
+        }
         lock.apply(change, |ending| {
             // What a replacement clears away at time 0 has not ended: it is put again, or its end was told of before.
-            if news && ending.time > 0 {
+            if news_at.is_some() && ending.time > 0 {
                 history.ended(key, &ending, settings.log_length);
             }
         });

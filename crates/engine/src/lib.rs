@@ -86,15 +86,15 @@ impl Engine {
         FastPath { state: &mut self.state, server, db, wall }
     }
 
-    /// A batch from the primary or the AOF. `news` is false for history that is only being loaded.
+    /// A batch from the primary or the AOF. `news_at` is the wall time, unless it is history that is only being loaded.
     pub fn handle_batch(
         &mut self,
         server: &mut impl Server,
         key: &Key,
         batch: &[u8],
-        news: bool,
+        news_at: Option<Micros>,
     ) -> Result<(), Malformed> {
-        commit::replay(&mut self.state, server.open(key.db, &key.name, true), key, batch, news)
+        commit::replay(&mut self.state, server.open(key.db, &key.name, true), key, batch, news_at)
     }
 
     /// A `LOCK.RELEASE` from the primary or the AOF. `news_at` is the wall time, unless it is history.
@@ -162,6 +162,10 @@ impl Engine {
     /// This replica could not apply a change from its primary. Gives whether it must close its link, to be asked anew.
     pub fn handle_divergence(&mut self, now: Now) -> bool {
         self.state.safety.diverged(now)
+    }
+
+    pub fn wants_offset(&self, steady: Micros) -> bool {
+        self.state.safety.wants_offset(steady)
     }
 
     /// Whether [`Notice::Hello`] is wanted.

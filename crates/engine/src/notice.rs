@@ -76,6 +76,10 @@ pub enum Notice {
     /// Also at start-up, once the data is loaded.
     Promoted,
     Demoted,
+    /// It has forked for a replica that is waiting for its first data.
+    Forked,
+    /// How far this replica has got in its stream, when [`crate::Engine::wants_offset`].
+    Offset(u64),
     /// A few times a second.
     Tick,
 }
@@ -174,6 +178,11 @@ impl State {
                 self.safety.link_changed(is_online);
                 self.plan_confirming(now.steady);
             }
+            Notice::Forked => {
+                self.safety.forked(now);
+                self.plan_confirming(now.steady);
+            }
+            Notice::Offset(offset) => self.safety.reached_offset(offset),
             Notice::PrimaryLink { is_up } => self.safety.primary_link_changed(is_up, now),
             Notice::Hello { hello, is_own, at } => {
                 self.watching_doubt(now, |safety| safety.hello(&hello, is_own, at, now));
@@ -186,7 +195,7 @@ impl State {
             Notice::Tick => {
                 self.removals.last = None;
                 self.outbox.shrink();
-                self.safety.tick(now.steady);
+                self.safety.tick(now);
                 self.history.trim(self.settings.log_length, 64);
                 self.plan_bookkeeping();
                 self.recheck.1.0 = self.recheck.1.0.max(RECHECK);

@@ -106,7 +106,8 @@ fn after_the_timeout_a_new_grant_is_taken_back_and_check_vouches_for_confirmed_t
         clients.each_mut().map(|client| client.read().code().to_owned()),
         ["NOREPLICAS", "NOREPLICAS", "LOCKUNCONFIRMED"]
     );
-    assert_eq!([primary.call("EXISTS new"), primary.call("INCRBY n 0")], [0, 1]);
+    wait_until("the grant has been taken back", || primary.call("EXISTS new") == 0);
+    assert_eq!(primary.call("INCRBY n 0"), 1);
     assert_eq!(*primary.call("LOCK.LOG MATCH new").items()[0].field("reason"), "unconfirmed");
     assert_in(primary.call("LOCK.CHECK old a").int(), 1..=100_000);
 

@@ -103,6 +103,7 @@ impl Deployment {
         eventually("the deployment is whole", || {
             shards = self.shards();
             let replicas = self.nodes().len() / self.topology().primaries() - 1;
+            even_out(&shards, replicas);
             shards.len() == self.topology().primaries()
                 && shards.iter().all(|shard| shard.replicas.len() == replicas)
                 && self.sentinels().iter().all(|sentinel| sentinel_agrees(sentinel.port(), &shards[0]))
@@ -141,6 +142,14 @@ impl Deployment {
     fn cluster_agrees(&self) -> bool {
         let views: Vec<_> = self.ports().into_iter().map(cluster_view).collect();
         views.iter().all(|view| view.is_some() && *view == views[0])
+    }
+}
+
+/// Takes back a replica that a cluster has moved by itself, since the faults count on shards of one size.
+fn even_out(shards: &[Shard], replicas: usize) {
+    let spare = shards.iter().find_map(|shard| shard.replicas.get(replicas));
+    if let Some((&spare, short)) = spare.zip(shards.iter().find(|shard| shard.replicas.len() < replicas)) {
+        ask(spare, &format!("CLUSTER REPLICATE {}", ask_text(short.primary, "CLUSTER MYID")));
     }
 }
 

@@ -9,7 +9,7 @@ use testkit::Sentinel;
 use super::fault::EFFECT_PATIENCE;
 use super::scene::Scene;
 use super::{eventually, is_primary, offset, within};
-use crate::config::Topology;
+use crate::config::{Cure, Topology};
 use crate::history::now_us;
 use crate::wire::{Info, ask, ask_sentinel};
 use testkit::network::PROXY;
@@ -39,6 +39,10 @@ impl Scene<'_> {
     /// The steps in docs/operations.md.
     fn hand_over_by(&self, sentinel: u16) -> bool {
         let primary = self.shard.primary;
+        // A tool that has followed it lately might be a node that can be promoted, for all that the module knows.
+        if Info::ask(primary, "INFO lock").number("lock_awaited_replicas") > Some(self.shard.replicas.len() as i64) {
+            ask(primary, "LOCK.RESUME");
+        }
         ask(primary, "CONFIG SET repl-ping-replica-period 1000000");
         ask(primary, "CLIENT PAUSE 60000 WRITE");
         eventually("the replicas catch up", || self.shard.replicas.iter().all(|&port| offset(port) >= offset(primary)));
@@ -57,7 +61,9 @@ impl Scene<'_> {
     pub fn fail_over_to_other_clock(&mut self) -> bool {
         let shift =
             |scene: &Self, us| scene.shard.replicas.iter().for_each(|&port| scene.deployment.clock(port).shift(us));
-        let us = self.length.as_micros() as i64 * if self.coin { 1 } else { -1 };
+        // With no grace, setting the clock right again would alter leases that are running.
+        let sign = if self.world.cure == Cure::None { 0 } else { [1, -1][usize::from(self.coin)] };
+        let us = self.length.as_micros() as i64 * sign;
         shift(self, us);
         self.note(format!("the replicas' clocks differ by {us} us"));
         self.linger();

@@ -72,8 +72,6 @@ pub enum Impact {
     Loss,
     /// Besides, the old primary can go on answering beside the new one.
     Split,
-    /// Besides, the new primary's clock can differ.
-    Skew,
 }
 
 /// From the start of a fault.
@@ -96,8 +94,7 @@ impl Fault {
             Self::StopPrimary | Self::HandOver | Self::Reshard | Self::ReshardAtomically => Impact::Move,
             Self::FreezeBothReplicas | Self::RestartReplicaEmpty | Self::RestartReplicaStale => Impact::Stall,
             Self::Evict | Self::ForeignReplica | Self::CutOffWitnesses => Impact::Stall,
-            Self::PowerLoss => Impact::Loss,
-            Self::FailOverToOtherClock => Impact::Skew,
+            Self::PowerLoss | Self::FailOverToOtherClock => Impact::Loss,
             Self::CutOneWay | Self::ReplaceBehindWitnesses => Impact::Split,
             Self::OrdinaryFailover => Impact::Tail,
             Self::KillPrimary | Self::KillAndFailOver | Self::LagAndFailOver => Impact::Loss,

@@ -21,7 +21,7 @@ use crate::server::Deployment;
 use facts::Facts;
 use finding::{Finding, Level, named, unchecked};
 use survey::Group;
-use witnesses::Detection;
+use witnesses::{Detection, Sentinels};
 
 const EXIT_UNSAFE: u8 = 1;
 const EXIT_UNCHECKED: u8 = 2;
@@ -60,14 +60,14 @@ pub fn doctor(deployment: &mut Deployment, args: &Args) -> Result<u8> {
 
 fn examine(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Report> {
     let groups = survey::survey(deployment, legacy)?;
-    let (quorum, down_after_ms) = (deployment.quorum(), deployment.down_after_ms());
+    let (quorum, sentinels) = (deployment.quorum(), Sentinels::ask(deployment));
     let mut report = Report::default();
     for group in &groups {
         let start = report.findings.len();
         for visit in &group.visits {
             let findings = match &visit.facts {
                 Ok(facts) => {
-                    let detection = Detection::of(facts, down_after_ms);
+                    let detection = Detection::of(facts, sentinels);
                     check_node(facts, group, &groups, quorum.is_some() || facts.in_cluster, detection)
                 }
                 Err(failure) => vec![unchecked("connection", failure)],
@@ -75,8 +75,7 @@ fn examine(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Report>
             let all = findings.into_iter().chain(visit.findings.iter().cloned());
             report.findings.extend(all.map(|finding| (visit.address.to_string(), finding)));
         }
-        let promise =
-            promise::promise(group, down_after_ms, report.findings[start..].iter().map(|(_, finding)| finding));
+        let promise = promise::promise(group, sentinels, report.findings[start..].iter().map(|(_, finding)| finding));
         let primary = group.visits.iter().find(|visit| visit.facts.as_ref().is_ok_and(|facts| facts.is_primary));
         report.promises.push((primary.unwrap_or(&group.visits[0]).address.to_string(), named("promise", promise)));
     }

@@ -3,14 +3,14 @@
 use super::facts::CONFIRM;
 use super::finding::{Finding, Level, fine, problem};
 use super::survey::Group;
-use super::witnesses::Detection;
+use super::witnesses::{Detection, Sentinels};
 use crate::failure::Result;
 use crate::output::{counted, duration};
 
 /// `findings` are those on the group's nodes.
 pub fn promise<'a>(
     group: &Group,
-    down_after_ms: Option<i64>,
+    sentinels: Option<Sentinels>,
     findings: impl Iterator<Item = &'a Finding> + Clone,
 ) -> Result<Finding> {
     let checks = |test: fn(&Finding) -> bool| {
@@ -54,7 +54,7 @@ pub fn promise<'a>(
              for {grace}, and holds go on."
         )),
         1.. => {
-            let cost = Detection::of(facts, down_after_ms).zip(facts.grace_ms().ok());
+            let cost = Detection::of(facts, sentinels).zip(facts.grace_ms().ok());
             fine(format!("{ALWAYS}. {}", cost.map(|(it, grace_ms)| it.describe(grace_ms)).unwrap_or_default()))
         }
         _ if facts.loss_in_a_crash()?.is_none() => {

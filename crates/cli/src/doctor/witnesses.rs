@@ -3,6 +3,7 @@
 use super::facts::Facts;
 use super::finding::{Finding, Level, fine, problem};
 use crate::output::duration;
+use crate::server::Deployment;
 
 /// A replaced primary may go on granting for this long after its successor is named.
 const OLD_LEAD_MS: i64 = 7000;
@@ -10,6 +11,20 @@ const OLD_LEAD_MS: i64 = 7000;
 const WRITE_OFF_MS: i64 = 60_000;
 /// A successor that is named later than this cannot tell that its primary had not written it off.
 const LONGEST_TAKEOVER_MS: i64 = 46_000;
+
+/// What a Sentinel says of the group.
+#[derive(Clone, Copy)]
+pub struct Sentinels {
+    down_after_ms: i64,
+    count: i64,
+}
+
+impl Sentinels {
+    pub fn ask(deployment: &mut Deployment) -> Option<Self> {
+        let down_after_ms = deployment.sentinel_number("down-after-milliseconds")?;
+        Some(Self { down_after_ms, count: deployment.sentinel_number("num-other-sentinels")? + 1 })
+    }
+}
 
 /// How the primary's death would be noticed.
 #[derive(Clone, Copy)]
@@ -19,18 +34,23 @@ pub struct Detection {
     most_ms: i64,
     /// From the death until a successor is named, if the first election succeeds.
     takeover_ms: i64,
+    sentinel_count: Option<i64>,
 }
 
 impl Detection {
-    /// `down_after_ms` is Sentinel's.
-    pub fn of(facts: &Facts, down_after_ms: Option<i64>) -> Option<Self> {
+    pub fn of(facts: &Facts, sentinels: Option<Sentinels>) -> Option<Self> {
         if facts.in_cluster {
             // The last ping can be half a timeout old, and the others may take as long to agree.
             let (setting, most_ms) = ("cluster-node-timeout", (LONGEST_TAKEOVER_MS - 2000) / 2);
-            Some(Self { setting, most_ms, takeover_ms: 2 * facts.number(setting).ok()? + 2000 })
+            Some(Self { setting, most_ms, takeover_ms: 2 * facts.number(setting).ok()? + 2000, sentinel_count: None })
         } else {
             let (setting, most_ms) = ("down-after-milliseconds", LONGEST_TAKEOVER_MS - 6000);
-            Some(Self { setting, most_ms, takeover_ms: down_after_ms? + 6000 })
+            Some(Self {
+                setting,
+                most_ms,
+                takeover_ms: sentinels?.down_after_ms + 6000,
+                sentinel_count: Some(sentinels?.count),
+            })
         }
     }
 
@@ -62,7 +82,12 @@ pub fn check(facts: &Facts, detection: Option<Detection>) -> Finding {
             "wait 5 s; then check that Sentinel's user may call CLIENT SETNAME and PUBLISH",
         ),
         _ if count == 0 => fine("nothing replaces it by itself; promote a replica only once it is dead"),
-        Some(Detection { setting, most_ms, takeover_ms }) if takeover_ms > LONGEST_TAKEOVER_MS => problem(
+        Some(Detection { sentinel_count: Some(known), .. }) if known < count => problem(
+            Level::Warning,
+            format!("it counts {count} Sentinels and needs most of them, but there are {known}"),
+            "if the others are gone for good, send it LOCK.RESUME",
+        ),
+        Some(Detection { setting, most_ms, takeover_ms, .. }) if takeover_ms > LONGEST_TAKEOVER_MS => problem(
             Level::Warning,
             format!("{setting} is so long that a successor would renew nothing, and wait for the longest ttl in use"),
             format!("set {setting} to {most_ms} or less"),

@@ -56,6 +56,26 @@ fn the_defaults_pass_under_sentinel_and_doctor_says_what_a_failover_costs() {
 }
 
 #[test]
+fn sentinels_that_are_gone_for_good_are_named_until_they_are_forgotten() {
+    let mut group = Sentinel::start(3, 1, "");
+    let primary = &group.nodes[0];
+    wait_until("it has heard them", || primary.client().info_number("lock_witnesses") == 3);
+    group.sentinels.pop();
+    for sentinel in &group.sentinels {
+        sentinel.client().ok("SENTINEL SET locks down-after-milliseconds 30000");
+        sentinel.call("SENTINEL RESET locks");
+    }
+    let url = sentinel_url(&group);
+    wait_until("doctor tells", || {
+        call(&url, "doctor").stdout.contains("it counts 3 Sentinels and needs most of them, but there are 2")
+    });
+    wait_until("it forgets", || {
+        primary.call("LOCK.RESUME") == "OK" && primary.client().info_number("lock_witnesses") == 2
+    });
+    await_pass(&url);
+}
+
+#[test]
 fn the_defaults_pass_in_a_cluster() {
     let cluster = Cluster::start(3, true, "");
     await_pass(&cluster.nodes[0].url());

@@ -201,12 +201,12 @@ impl Deployment {
         Some((sentinel.address.clone(), sentinel.call(cmd("SENTINEL").arg("CKQUORUM").arg(&service.name))))
     }
 
-    /// After how many ms of silence Sentinel gives up on the primary.
-    pub fn down_after_ms(&mut self) -> Option<i64> {
+    /// A field of `SENTINEL MASTER`.
+    pub fn sentinel_number(&mut self, field: &str) -> Option<i64> {
         let (sentinel, service) = self.sentinel.as_mut().zip(self.target.sentinel.as_ref())?;
         let fields: std::collections::HashMap<String, String> =
             sentinel.call(cmd("SENTINEL").arg("MASTER").arg(&service.name)).ok()?;
-        fields.get("down-after-milliseconds")?.parse().ok()
+        fields.get(field)?.parse().ok()
     }
 
     /// A new connection to the primary, or to some node of a cluster along with who serves which slots.

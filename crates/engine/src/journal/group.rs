@@ -22,9 +22,13 @@ pub struct GroupFacts {
     pub(crate) has_diverged: bool,
     /// The cluster's other primaries are its witnesses.
     pub(crate) has_voters: bool,
+    /// A Sentinel has named another node in a later epoch.
+    pub(crate) was_passed_over: bool,
     /// Two wall times, as in `safety/following.rs`.
     pub(crate) in_step_at: Micros,
     pub(crate) abstains_until: Micros,
+    /// The two wall times of a cut on every key, as in `safety/cuts.rs`.
+    pub(crate) cut_until: [Micros; 2],
     pub(crate) longest: Longest,
     /// Three numbers, as in `safety/sentinels.rs`.
     pub(crate) epoch: Option<u64>,
@@ -45,11 +49,19 @@ impl GroupFacts {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         if *self != Self::default() {
-            let flags = [self.remembers, self.is_succeeding, self.has_diverged, self.has_voters, self.epoch.is_some()];
+            let flags = [
+                self.remembers,
+                self.is_succeeding,
+                self.has_diverged,
+                self.has_voters,
+                self.epoch.is_some(),
+                self.was_passed_over,
+            ];
             let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag));
             put(&mut bytes, [flags, self.term, self.in_step_at, self.abstains_until]);
             put(&mut bytes, [self.epoch.unwrap_or(0), self.alias, self.sentinel_count]);
             put(&mut bytes, self.longest.to_numbers().into_iter().chain(self.sentinels).chain(self.replicas));
+            put(&mut bytes, self.cut_until);
         }
         bytes
     }
@@ -66,6 +78,7 @@ impl GroupFacts {
             is_succeeding: flag(1),
             has_diverged: flag(2),
             has_voters: flag(3),
+            was_passed_over: flag(5),
             in_step_at,
             abstains_until,
             epoch: flag(4).then_some(epoch),
@@ -74,6 +87,7 @@ impl GroupFacts {
             longest: Longest::from_numbers(take(bytes)?),
             sentinels: take(bytes)?,
             replicas: take(bytes)?,
+            cut_until: take(bytes)?,
         })
     }
 }

@@ -61,7 +61,7 @@ fn resend(moment: &Moment<'_>, caller: Caller, request: &Acquire, owner: &Bytes,
         writes.push(write);
     }
     held().try_for_each(|(key, _, hold)| moment.state.safety.may_restate(key, hold, moment.now))?;
-    moment.check_replicas(request, caller.may_block)?;
+    moment.check_replicas(request, true, caller.may_block)?;
     Ok(Plan { promised, ..Plan::write(writes, Reply::Grant(grant)) })
 }
 
@@ -73,7 +73,7 @@ fn contend(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &B
     match obstacles.enumerate().filter_map(|(index, obstacle)| Some((obstacle?, index))).min() {
         None => {
             if !caller.may_block {
-                moment.check_replicas(request, false)?;
+                moment.check_replicas(request, false, false)?;
             }
             let (hold, grant) = grant(moment, request, owner, caller.client, 0, views[0].seats.clone())?;
             let promised =
@@ -152,7 +152,7 @@ pub fn grant(
     seats: Option<Seats>,
 ) -> Result<(Hold, Grant), Error> {
     moment.check_safe()?;
-    moment.check_replicas(request, true)?;
+    moment.check_replicas(request, false, true)?;
     let (fence, granted) = (moment.new_fence()?, moment.now.wall);
     let (deadline, terms) = (granted + request.ttl, terms(request, granted, seats.clone()));
     let hold = Hold { owner: owner.clone(), fence, granted, deadline, client: Some(client), terms };

@@ -85,7 +85,8 @@ pub fn lease(
     } else {
         safety.may_restate(key, hold, moment.now)?;
     }
-    safety.may_promise(Ask { length: 0, keys: slice::from_ref(key), tightens, can_wait }, moment.now)?;
+    safety
+        .may_promise(Ask { length: 0, keys: slice::from_ref(key), restates: true, tightens, can_wait }, moment.now)?;
     if tightens {
         lease.fence = moment.new_fence()?;
     }

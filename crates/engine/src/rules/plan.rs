@@ -35,8 +35,8 @@ impl<'a> Moment<'a> {
     }
 
     /// For a grant or a resend.
-    pub fn check_replicas(&self, request: &Acquire, can_wait: bool) -> Result<(), Error> {
-        let ask = Ask { length: request.promised_length(), keys: &request.keys, tightens: false, can_wait };
+    pub fn check_replicas(&self, request: &Acquire, restates: bool, can_wait: bool) -> Result<(), Error> {
+        let ask = Ask { length: request.promised_length(), keys: &request.keys, restates, tightens: false, can_wait };
         self.state.safety.may_promise(ask, self.now)
     }
 

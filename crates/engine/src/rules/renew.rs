@@ -26,7 +26,7 @@ pub fn decide(moment: &Moment<'_>, caller: Caller, request: &Renew, views: &[Vie
     }
     let held = || request.keys.iter().zip(holds());
     held().try_for_each(|(key, hold)| safety.may_renew(key, hold, moment.now))?;
-    let ask = Ask { length: ttl, keys: &[], tightens: false, can_wait: caller.may_block };
+    let ask = Ask { length: ttl, keys: &[], restates: true, tightens: false, can_wait: caller.may_block };
     let granted = match safety.may_promise(ask, moment.now) {
         Err(_) if upto => safety.grace(),
         allowed => allowed.map(|()| ttl)?,

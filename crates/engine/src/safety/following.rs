@@ -5,16 +5,10 @@ use super::quorum::Heard;
 use super::state::{Damage, Following, Safety};
 use crate::time::{Micros, Now, from_ms};
 
-/// A primary of our version sends its status as soon as a link is up. One that has sent none in this time is older.
+/// A primary of our version begins a new replica's stream with its status, so that is overdue after this long.
 const STATUS_DUE: Micros = from_ms(1500);
 
 impl Following {
-    /// Gives whether its primary has just turned out to be old.
-    pub fn tick(&mut self, steady: Micros) -> bool {
-        let is_old = self.term == 0 && self.link.is_some_and(|since| since.steady + STATUS_DUE <= steady);
-        is_old && !std::mem::replace(&mut self.has_old_primary, true)
-    }
-
     /// `remembers` says that it had not lost its memory before.
     pub fn lose_data(&mut self, remembers: bool, wall: Micros) {
         self.mendable_from = self.mendable_from.or(remembers.then(|| self.link_lost_at.unwrap_or(wall)));
@@ -37,8 +31,26 @@ impl Safety {
         if is_up {
             (self.has_been_replica, self.has_peers) = (true, true);
             (self.following.link, self.following.link_lost_at) = (Some(now), None);
+            self.following.offset_when_due = None;
         } else if self.following.link.take().is_some() {
             self.following.link_lost_at = Some(now.wall);
+        }
+    }
+
+    /// Whether this replica has yet to find out if its primary is of an older version.
+    pub fn wants_offset(&self, steady: Micros) -> bool {
+        let following = &self.following;
+        let is_overdue = following.link.is_some_and(|since| since.steady + STATUS_DUE <= steady);
+        is_overdue && following.term == 0 && !following.has_old_primary && self.is_journalled()
+    }
+
+    /// Silence shows nothing, since the primary may be dead. An idle one still pings every 10 s.
+    pub fn reached_offset(&mut self, offset: u64) {
+        if *self.following.offset_when_due.get_or_insert(offset) < offset {
+            self.following.has_old_primary = true;
+            let text = "its primary has an older version of the module, or none, or lock.prefer-availability; this replica \
+                        would take over from it with no grace, so make only planned failovers";
+            self.warning = Some(text.into());
         }
     }
 

@@ -51,6 +51,16 @@ impl Safety {
         self.heartbeat.owes_status |= self.longest != self.heartbeat.told.longest;
     }
 
+    /// The server has forked for a new replica. The first thing in that one's stream is to be a status.
+    pub fn forked(&mut self, now: Now) {
+        if self.minds_replicas() {
+            if self.following.term == 0 {
+                self.begin_term(now);
+            }
+            (self.heartbeat.has_forked, self.heartbeat.owes_status, self.heartbeat.is_owed) = (true, true, true);
+        }
+    }
+
     /// A keep-alive hold has lost its connection. Beats will show that the replicas know.
     pub fn orphaned(&mut self, now: Now) {
         self.orphaned_at = self.inherited_connection_end(now.wall);
@@ -77,14 +87,14 @@ impl Safety {
             () if needs.has_locks || self.longest.get(now.wall) > 0 || self.damage.is_some() => IDLE_STATUS,
             () => return false,
         };
-        self.roster.has_online() && self.heartbeat.last_status + period <= now.steady
+        (self.roster.has_online() || self.heartbeat.has_forked) && self.heartbeat.last_status + period <= now.steady
     }
 
     /// When the next report is needed, if that is before the server's next tick.
     pub fn next_report(&self, needs: Needs, steady: Micros) -> Option<Micros> {
         if !self.minds_replicas() {
             return None;
-        } else if self.heartbeat.arrivals.is_some_and(|count| count > 0) {
+        } else if self.heartbeat.has_forked || self.heartbeat.arrivals.is_some_and(|count| count > 0) {
             return Some(steady);
         }
         let roll_call = self.wants_roll_call().then(|| self.roll_call.next_look(steady));
@@ -107,6 +117,9 @@ impl Safety {
             return Confirmed { majority: u64::MAX, all: u64::MAX };
         }
         self.roster.observe(&report, self.leads(now.steady), now);
+        if self.roster.complete_at().is_some() {
+            self.cuts.on_any_key = Default::default();
+        }
         self.roll_call.observe(&report.links);
         if self.roster.has_online() {
             (self.has_peers, self.is_blank) = (true, false);
@@ -121,10 +134,17 @@ impl Safety {
             self.owe_status();
         }
         self.heartbeat.is_owed |= has_new_promises && !report.links.is_empty();
-        if let Some(predecessor) = self.predecessor().filter(|it| self.roll_call.has_everybody(it.replica_count))
+        if let Some(predecessor) = self.predecessor()
+            && self.roll_call.has_everybody(self.followers_needed(&predecessor))
             && !self.is_too_late_for_kept_alive(now.wall)
         {
             self.end_planned_failover(&predecessor);
+        }
+        let are_all_there = |it: &mut Status| self.roll_call.has_everybody(it.replica_count);
+        if self.awaited_followers.take_if(are_all_there).is_some() {
+            self.roster.expect_no_strangers();
+        } else if !self.roster.may_have_strangers() {
+            self.awaited_followers = None;
         }
         if let Some(rule) = self.rule {
             report.links.iter_mut().for_each(|link| link.has_answered = self.roll_call.answer_at(link.acked).is_some());
@@ -164,7 +184,8 @@ impl Safety {
         }
         if has_status {
             self.heartbeat.told = self.standing(now.steady);
-            (self.heartbeat.owes_status, self.heartbeat.last_status) = (false, now.steady);
+            (self.heartbeat.owes_status, self.heartbeat.has_forked) = (false, false);
+            self.heartbeat.last_status = now.steady;
             beat.status =
                 Some(Status { at: now.wall, damage_left: self.damage_left(now.steady), ..self.heartbeat.told });
             if self.heartbeat.told.is_leading {
@@ -193,11 +214,14 @@ impl Safety {
 
     /// The primary that this one took over from, while it matters whether that was planned.
     fn predecessor(&self) -> Option<Status> {
-        self.succession.as_ref().filter(|_| self.waits_out_failovers() && !self.awaits_naming())?.predecessor
+        // Sentinels may name another node before this one. A cluster would first make this one a replica again.
+        let is_next = !self.awaits_naming() || self.voters.are_bound;
+        self.succession.as_ref().filter(|_| self.waits_out_failovers() && is_next)?.predecessor
     }
 
     fn wants_roll_call(&self) -> bool {
-        self.predecessor().is_some_and(|it| self.heartbeat.responsive as u64 >= it.replica_count.max(1))
+        self.awaited_followers.is_some_and(|it| self.heartbeat.responsive as u64 >= it.replica_count)
+            || self.predecessor().is_some_and(|it| self.heartbeat.responsive as u64 >= self.followers_needed(&it))
             || (self.rule.is_some() && self.quorum.has_unanswered())
     }
 
@@ -205,14 +229,18 @@ impl Safety {
     pub fn begin_roll_call(&mut self, steady: Micros) -> usize {
         // A replica must have heard of our term before it can tell of its part in the last one.
         let is_due = self.is_primary && !self.heartbeat.owes_status && self.roll_call.next() <= steady;
-        if is_due && self.wants_roll_call() { self.roll_call.begin(self.predecessor().is_some(), steady) } else { 0 }
+        if is_due && self.wants_roll_call() {
+            self.roll_call.begin(self.predecessor().or(self.awaited_followers).is_some(), steady)
+        } else {
+            0
+        }
     }
 
     /// The roll call's next beat, which is streamed by itself at `offset`.
     pub fn take_question(&mut self, offset: u64) -> Option<Beat> {
         // The first beat only makes sure that no answer's offset is where a write to the socket ends.
         let question = match self.roll_call.take_next(offset)? {
-            Some(answer) => (answer, self.predecessor().map_or(0, |it| it.term)),
+            Some(answer) => (answer, self.predecessor().or(self.awaited_followers).map_or(0, |it| it.term)),
             None => (Answer::WasPrimary, 0),
         };
         Some(Beat { is_last: self.rule.is_none(), question: Some(question), ..Beat::default() })

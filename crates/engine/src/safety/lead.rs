@@ -65,8 +65,14 @@ impl Safety {
     pub fn hello(&mut self, hello: &Hello, is_own: bool, at: Micros, now: Now) {
         let is_first = self.sentinels.count() == 0;
         // Behind address translation a node need not know its address. But a Sentinel that finds a primary which has
-        // always been one, with a replica following it, was told to monitor that primary.
-        if is_first && !is_own && self.is_primary && !self.has_been_replica && self.roster.has_online() {
+        // always been one, with a replica following it, and has seen no failover, was told to monitor that primary.
+        if is_first
+            && !is_own
+            && hello.epoch == 0
+            && self.is_primary
+            && !self.has_been_replica
+            && self.roster.has_online()
+        {
             self.sentinels.alias = hello.address_digest();
         }
         let names_us = is_own || self.sentinels.alias == hello.address_digest();

@@ -11,13 +11,14 @@
 //! | `durability` | what a promise needs from the disk |
 //! | `lead`, `sentinels`, `voters` | only the primary that is named promises |
 //! | `succession` | a new primary waits short promises out |
-//! | `roster`, `following` | long promises are on every replica first |
+//! | `roster`, `cuts`, `following` | long promises are on every replica first |
 //! | `quorum` | confirmed grants, which need neither a lead nor a grace |
 //! | `slot_graces`, `imports` | slots that move |
 //! | `heartbeat`, `beat`, `roll_call`, `bus` | what the nodes tell each other |
 
 mod beat;
 mod bus;
+mod cuts;
 mod durability;
 mod following;
 mod heartbeat;
@@ -38,6 +39,7 @@ mod voters;
 pub use crate::numbers::Ticket;
 pub use beat::{Answer, Beat, Status};
 pub use bus::Letter;
+pub(crate) use cuts::Cut;
 pub(crate) use heartbeat::Needs;
 pub(crate) use questions::Ask;
 pub use quorum::{Heard, Link, Quorum, Report, Rule};

@@ -1,5 +1,6 @@
 //! What the rules ask before they promise anything.
 
+use super::cuts::Cut;
 use super::state::{Damage, JournalState, Safety};
 use crate::bytes::Key;
 use crate::error::Error;
@@ -14,6 +15,8 @@ pub struct Ask<'a> {
     pub length: Micros,
     /// The keys on which it takes room, or tells an owner its terms. A renewal has none.
     pub keys: &'a [Key],
+    /// It is for a hold that is there already.
+    pub restates: bool,
     pub tightens: bool,
     /// False inside a transaction or a script.
     pub can_wait: bool,
@@ -46,7 +49,7 @@ impl Safety {
     fn is_settled_in_group(&self, steady: impl Fn() -> Micros) -> bool {
         self.succession.is_none()
             && self.bus.listens_until.is_none()
-            && !self.roster.has_cuts()
+            && self.cuts.is_empty()
             && (self.lead_until == Micros::MAX || steady() < self.lead_until)
     }
 
@@ -128,20 +131,22 @@ impl Safety {
         !self.roster.is_empty() || (self.minds_replicas() && self.heartbeat.arrivals.is_some_and(|count| count > 0))
     }
 
-    /// Whether a promise of this length, on a key that it takes room in, must be on every replica first.
+    /// Whether a promise of this length must be on every replica first. `keys` are as in [`Ask`], each with `restates`.
     pub fn needs_every_replica<'a>(
         &self,
         length: Micros,
-        mut keys: impl Iterator<Item = &'a Key>,
+        mut keys: impl Iterator<Item = (&'a Key, bool)>,
         wall: Micros,
     ) -> bool {
-        self.has_roster() && (length > self.grace() || keys.any(|key| self.roster.has_cut(key, wall)))
+        self.has_roster()
+            && (length > self.grace() || keys.any(|(key, restates)| self.cuts.hold_up(key, restates, wall)))
     }
 
     /// Refuses a promise that would wait for the replicas in vain.
     pub fn may_promise(&self, ask: Ask<'_>, now: Now) -> Result<(), Error> {
         let tightens = ask.tightens && self.waits_out_failovers() && self.has_roster();
-        if !tightens && !self.needs_every_replica(ask.length, ask.keys.iter(), now.wall) {
+        if !tightens && !self.needs_every_replica(ask.length, ask.keys.iter().map(|key| (key, ask.restates)), now.wall)
+        {
             return Ok(());
         }
         let (is_long, grace_ms) = (ask.length > self.grace(), to_ms(self.grace()));
@@ -166,17 +171,26 @@ impl Safety {
         }
     }
 
-    /// A hold's terms on this key have been cut. The old ones would have lasted until the wall time `old_end`.
-    pub fn cut_on_key(&mut self, key: &Key, ticket: Ticket, old_end: Micros) {
-        if self.waits_out_failovers() && self.has_roster() {
-            self.roster.cut(key, ticket, old_end);
-            self.heartbeat.is_owed = true;
+    /// A hold's terms on this key have been cut.
+    pub fn cut_on_key(&mut self, key: &Key, ticket: Ticket, cut: Cut) {
+        if self.waits_out_failovers() && (self.has_roster() || self.has_siblings()) {
+            self.cuts.add(key, ticket, cut);
+            let all = self.cuts.of_all_keys();
+            self.group.cut_until = [all.grants, all.restatements];
+            self.heartbeat.is_owed |= self.is_primary;
         }
+    }
+
+    /// Whether this is a replica whose primary may have others.
+    pub fn has_siblings(&self) -> bool {
+        !self.is_primary && self.following.status.is_some_and(|it| it.replica_count > 1 || it.may_have_strangers)
     }
 
     /// Every replica has what was written up to this ticket.
     pub fn replicated(&mut self, ticket: Ticket, count: usize) {
-        self.roster.forget_cuts(if self.has_roster() { ticket } else { Ticket::MAX }, count);
+        if self.is_primary {
+            self.cuts.forget(if self.has_roster() { ticket } else { Ticket::MAX }, 0, count);
+        }
     }
 
     /// Whether `LOCK.CHECK` may tell the owner of a live hold how long it will last. If not, the owner is told 0.
@@ -207,11 +221,7 @@ impl Safety {
             Binding::Orphaned => hold.end_if_gone(gone).saturating_sub(self.orphaned_at.saturating_sub(at)),
             _ => hold.end_if_gone(at.min(gone)),
         };
-        let on_a_majority = match (self.rule, hold.terms().binding) {
-            (Some(_), _) => known(self.quorum.complete_at()),
-            (None, Binding::Orphaned) => hold.end_if_gone(gone),
-            (None, _) => known(led_at),
-        };
+        let on_a_majority = known(if self.rule.is_some() { self.quorum.complete_at() } else { led_at });
         on_a_majority.min(self.roster.complete_at().map_or(0, known).max(led_at + self.grace()))
     }
 

@@ -2,18 +2,13 @@
 //!
 //! Any of them may be promoted, and no grace is long enough to wait a long promise out. One that has been gone for longer is
 //! *written off*. It can tell that by itself, from the time of the last beat that it heard.
-//!
-//! A *cut* waits for them too: a tightening, or a deadline that is brought forward. A successor that lacked one would
-//! renew the old terms beside whoever was promised the room. Only promises on the cut's own key wait for it, so that a
-//! replica that is away stops no other lock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use super::quorum::{Link, Report};
 use super::times::WRITE_OFF;
-use crate::bytes::Key;
 use crate::journal::group::{GroupFacts, REMEMBERED, names};
-use crate::numbers::{Ticket, digest};
+use crate::numbers::digest;
 use crate::time::{Micros, Now, SECOND};
 
 /// It stands for the nodes that a new primary has not seen: its predecessor, and that one's other replicas.
@@ -41,9 +36,6 @@ pub(super) struct Roster {
     /// The latest wall time at which all are known to have followed this primary. `None` if it has no proof yet that they
     /// have the holds which it inherited.
     complete_at: Option<Micros>,
-    /// Each key's latest cut, and the wall time at which the old terms run out.
-    cuts: BTreeMap<Key, (Ticket, Micros)>,
-    cuts_in_order: VecDeque<(Ticket, Key)>,
 }
 
 /// Digests of the replicas' addresses, each with its offset. A backup tool announces no port, and is no replica.
@@ -56,23 +48,25 @@ pub(super) fn replicas_of(links: &[Link]) -> impl Iterator<Item = (u64, u64)> {
 }
 
 impl Roster {
-    /// Only a primary that leads `may_write_off`: a replica that is promoted later than that knows itself out of step.
-    pub fn observe(&mut self, report: &Report, may_write_off: bool, now: Now) {
+    /// Only a primary that `leads` writes a replica off: one that is promoted later than that knows itself out of step. And
+    /// only then does it mean anything that all have followed it.
+    pub fn observe(&mut self, report: &Report, leads: bool, now: Now) {
         let online: BTreeMap<_, _> = replicas_of(&report.links).collect();
         let was_alone = self.replicas.is_empty();
         self.replicas.retain(|_, presence| {
             if *presence == Presence::Online {
                 *presence = Presence::Gone(now.steady);
             }
-            !(may_write_off && matches!(*presence, Presence::Gone(since) if since + WRITE_OFF <= now.steady))
+            !(leads && matches!(*presence, Presence::Gone(since) if since + WRITE_OFF <= now.steady))
         });
         self.replicas.extend(online.keys().map(|&address| (address, Presence::Online)));
         self.acked = online.values().copied().min().unwrap_or(u64::MAX);
-        if was_alone || self.replicas.is_empty() {
+        if leads && (was_alone || self.replicas.is_empty()) {
             self.complete_at = Some(now.wall);
         }
         if let Some((_, sampled)) = self.sample.take_if(|(offset, _)| self.acked > *offset)
             && self.gone_count() == 0
+            && leads
         {
             self.complete_at = Some(sampled.wall);
         }
@@ -134,34 +128,6 @@ impl Roster {
 
     pub fn forget_gone(&mut self) {
         self.replicas.retain(|_, presence| *presence == Presence::Online);
-    }
-
-    pub fn cut(&mut self, key: &Key, ticket: Ticket, old_end: Micros) {
-        let cut = self.cuts.entry(key.clone()).or_default();
-        *cut = (ticket, cut.1.max(old_end));
-        self.cuts_in_order.push_back((ticket, key.clone()));
-    }
-
-    #[inline(always)]
-    pub fn has_cuts(&self) -> bool {
-        !self.cuts_in_order.is_empty()
-    }
-
-    pub fn has_cut(&self, key: &Key, wall: Micros) -> bool {
-        self.has_cuts() && self.cuts.get(key).is_some_and(|&(_, old_end)| wall < old_end)
-    }
-
-    /// Forgets up to `count` cuts that every replica has.
-    pub fn forget_cuts(&mut self, confirmed: Ticket, count: usize) {
-        for _ in 0..count {
-            let Some((ticket, key)) = self.cuts_in_order.front().filter(|(ticket, _)| *ticket <= confirmed) else {
-                break;
-            };
-            if self.cuts.get(key).is_some_and(|(latest, _)| latest == ticket) {
-                self.cuts.remove(key);
-            }
-            self.cuts_in_order.pop_front();
-        }
     }
 
     pub fn save(&self, facts: &mut GroupFacts) {

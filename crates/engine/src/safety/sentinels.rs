@@ -73,6 +73,8 @@ pub(super) struct Sentinels {
     group: Option<(u64, Micros)>,
     /// The epoch in which this node last led. `None` if it will take any.
     pub epoch: Option<u64>,
+    /// One has named another node in a later epoch. It may forget that, and the epoch, when it is set up anew.
+    pub was_passed_over: bool,
     /// The address by which the first Sentinel knew this primary, if that is none that the node knows as its own; or 0.
     pub alias: u64,
     /// The other node that a Sentinel has named last, for the error's text.
@@ -109,6 +111,7 @@ impl Sentinels {
             _ => sentinel.previous = Some(at),
         }
         sentinel.named = sentinel.fresh_at.filter(|_| names_us).map(|fresh_at| (fresh_at, hello.epoch));
+        self.was_passed_over |= is_primary && !names_us && self.epoch.is_some_and(|own| own < hello.epoch);
         self.rival = (!names_us).then(|| format!("{}:{}", hello.host.escape_debug(), hello.port));
         let newest = self.known.iter().map(|sentinel| sentinel.first_heard).max();
         self.count = self.count.max(self.known.iter().filter(|sentinel| sentinel.last_heard >= newest).count());
@@ -142,7 +145,9 @@ impl Sentinels {
             && self.known.iter().any(|sentinel| sentinel.is_familiar)
             && !self.known.iter().any(|sentinel| sentinel.is_familiar && names_us(sentinel));
         self.known.iter_mut().for_each(|sentinel| sentinel.is_familiar |= names_us(sentinel));
-        let is_new_epoch = self.epoch.replace(epoch).is_some_and(|last| last != epoch || are_strangers);
+        let was_replaced = has_lapsed && std::mem::take(&mut self.was_passed_over);
+        let is_new_epoch = self.epoch.replace(epoch).is_some_and(|last| last != epoch || are_strangers || was_replaced);
+        self.was_passed_over &= !is_new_epoch;
         Some(Naming { at, is_new_epoch })
     }
 
@@ -180,6 +185,7 @@ impl Sentinels {
 
     pub fn save(&self, facts: &mut GroupFacts) {
         (facts.epoch, facts.alias, facts.sentinel_count) = (self.epoch, self.alias, self.count as u64);
+        facts.was_passed_over = self.was_passed_over;
         facts.sentinels = names(self.known.iter().map(|sentinel| sentinel.id));
     }
 
@@ -191,6 +197,7 @@ impl Sentinels {
             count: facts.sentinel_count as usize,
             epoch: facts.epoch,
             alias: facts.alias,
+            was_passed_over: facts.was_passed_over,
             ..Self::default()
         };
     }

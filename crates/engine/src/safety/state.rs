@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::beat::{Answer, Status};
+use super::cuts::Cuts;
 use super::imports::Imports;
 use super::quorum::{Quorum, Rule};
 use super::roll_call::RollCall;
@@ -73,10 +74,13 @@ pub struct Safety {
     pub(super) voters: Voters,
     pub(super) succession: Option<Succession>,
     pub(super) survivors: Survivors,
+    /// After a planned failover: the predecessor, until all its replicas have answered the roll call.
+    pub(super) awaited_followers: Option<Status>,
     pub(super) has_stale_bindings: bool,
     /// The wall time at which a keep-alive hold last lost its connection.
     pub(super) orphaned_at: Micros,
     pub(super) roster: Roster,
+    pub(super) cuts: Cuts,
     pub(super) longest: Longest,
     pub(super) following: Following,
     pub(super) quorum: Quorum,
@@ -144,7 +148,9 @@ pub(super) struct Following {
     pub link: Option<Now>,
     /// The wall time at which the last link went down.
     pub link_lost_at: Option<Micros>,
-    /// Its primary sends no status, as version 0.2.0 does not.
+    /// Its offset when a status was overdue.
+    pub offset_when_due: Option<u64>,
+    /// Its primary has streamed more since then, and still no status, as version 0.2.0 does.
     pub has_old_primary: bool,
     /// The latest wall time at which a primary that led is known to have waited for this node, or was this node.
     pub in_step_at: Micros,
@@ -164,6 +170,8 @@ pub(super) struct Heartbeat {
     /// A beat, or one with a status, is to be streamed as soon as writes allow.
     pub is_owed: bool,
     pub owes_status: bool,
+    /// The status is for a replica that is not online yet.
+    pub has_forked: bool,
     pub last_beat: Micros,
     pub last_status: Micros,
     pub last_report: Micros,

@@ -16,6 +16,9 @@ impl Safety {
     pub(super) fn succeed(&mut self, predecessor: Option<Status>, now: Now) {
         self.succession = Some(Succession { promoted: now, predecessor, old_lead_end: None });
         self.plain_grace_from = None;
+        if self.waits_out_failovers() {
+            self.roster.expect_strangers(now.steady);
+        }
         if self.is_watched() {
             self.survivors.connected_until = now.wall + OLD_LEAD;
         } else {
@@ -91,14 +94,22 @@ impl Safety {
         }
     }
 
-    /// The old primary and all its other replicas follow this node, and it has everything that they had.
+    /// How many nodes must follow this one, the old primary among them, to show that no other has led in between. A replica
+    /// that has come back at a new address counts twice for a while, so the failover system's own word is taken where it can be.
+    pub(super) fn followers_needed(&self, predecessor: &Status) -> u64 {
+        match predecessor.shard_size {
+            _ if self.sentinels.epoch == Some(predecessor.epoch + 1) && predecessor.sentinel_count > 0 => 1,
+            0 => predecessor.replica_count.max(1),
+            size => predecessor.replica_count.min(size - 1).max(1),
+        }
+    }
+
+    /// The old primary follows this node, which has everything that it had, and no other node has led in between.
     pub(super) fn end_planned_failover(&mut self, predecessor: &Status) {
         (self.succession, self.survivors.plain, self.survivors.kept_alive) = (None, 0, 0);
         self.damage.take_if(|(cause, _)| *cause == Damage::OutOfStep);
         self.slot_graces.trust_all();
-        if !predecessor.may_have_strangers {
-            self.roster.expect_no_strangers();
-        }
+        self.awaited_followers = Some(*predecessor).filter(|it| !it.may_have_strangers);
     }
 
     pub(super) fn end_finished_succession(&mut self, steady: Micros) {

@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::beat::Answer;
+use super::cuts::Cut;
 use super::durability::BURST_GAP;
 use super::state::{Damage, JournalState, Safety};
 use super::times::LEAD;
@@ -14,6 +15,8 @@ use crate::time::{Micros, Now, SECOND, to_ms};
 
 /// The journal has the time at which this node was last in step rounded down to this, so that it changes seldom.
 const IN_STEP_GRAIN: Micros = 10 * SECOND;
+
+const CUTS_PER_TICK: usize = 10_000;
 
 impl Safety {
     /// The server has started, or is replacing its data, so it has lost its memory of what it confirmed.
@@ -41,6 +44,7 @@ impl Safety {
             self.bus.promoted(predecessor.map_or(0, |status| status.shard_size as usize), now.steady);
             self.update_rule();
             self.await_naming();
+            self.sentinels.was_passed_over = false;
             let own_epoch = self.sentinels.epoch.take().unwrap_or(0);
             if !has_old_primary && self.is_journalled() {
                 // A primary that had been replaced, perhaps by this very node, has less to hand over than was promised.
@@ -59,7 +63,7 @@ impl Safety {
     /// From here on, what this primary has is not simply more of what its replicas have had from it.
     pub(super) fn begin_term(&mut self, now: Now) {
         self.following.term = digest([now.wall, now.steady].map(u64::to_le_bytes).as_flattened(), self.following.term);
-        self.roll_call = Default::default();
+        (self.roll_call, self.awaited_followers) = Default::default();
         self.owe_status();
     }
 
@@ -83,6 +87,7 @@ impl Safety {
             self.sentinels.restore(group, now.steady);
             self.voters.are_bound = group.has_voters;
             self.longest = group.longest;
+            self.cuts.on_any_key = Cut { grants: group.cut_until[0], restatements: group.cut_until[1] };
             self.following.term = group.term;
             self.following.abstains_until = self.following.abstains_until.max(group.abstains_until);
             self.following.has_diverged = group.has_diverged;
@@ -140,7 +145,7 @@ impl Safety {
     pub fn journal_changed(&mut self, journal: JournalState) {
         if journal == JournalState::Off {
             (self.loss_until, self.damage, self.disk.last_cut) = (None, None, 0);
-            (self.succession, self.survivors, self.roster) = Default::default();
+            (self.succession, self.survivors, self.roster, self.cuts) = Default::default();
             (self.sentinels, self.voters.are_bound, self.lead_until) = (Default::default(), false, Micros::MAX);
         }
         if self.journal == JournalState::Off || journal == JournalState::Off {
@@ -165,6 +170,7 @@ impl Safety {
         self.roster.forget_gone();
         self.bus.resumed();
         self.sentinels.forget_silent(now.steady);
+        self.sentinels.was_passed_over = false;
         if !self.leads(now.steady) {
             (self.voters.are_bound, self.sentinels.epoch) = (false, None);
         }
@@ -230,14 +236,11 @@ impl Safety {
     }
 
     /// A few times a second.
-    pub fn tick(&mut self, steady: Micros) {
+    pub fn tick(&mut self, now: Now) {
+        let steady = now.steady;
         self.slot_graces.drop_ended(steady);
         self.imports.drop_ended(steady);
-        if self.following.tick(steady) && self.is_journalled() {
-            let text = "its primary has an older version of the module, or none, or lock.prefer-availability; this replica \
-                        would take over from it with no grace, so make only planned failovers";
-            self.warning = Some(text.into());
-        }
+        self.cuts.forget(0, now.wall, CUTS_PER_TICK);
         self.loss_until.take_if(|until| *until <= steady);
         self.damage.take_if(|(_, until)| *until <= steady);
         self.bus.listens_until.take_if(|until| *until <= steady);
@@ -263,6 +266,7 @@ impl Safety {
                 has_voters: self.voters.are_bound,
                 in_step_at: following.in_step_at / IN_STEP_GRAIN * IN_STEP_GRAIN,
                 abstains_until: following.abstains_until,
+                cut_until: [self.cuts.of_all_keys().grants, self.cuts.of_all_keys().restatements],
                 ..self.group
             };
             self.sentinels.save(&mut self.group);

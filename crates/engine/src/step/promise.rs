@@ -18,7 +18,8 @@ impl<S: Server> Step<'_, S> {
     ) -> Option<Answer> {
         let Some(length) = holds.iter().map(|term| term.length).max() else { return Some(answer) };
         let ticket = self.state.outbox.new_ticket();
-        let keys = holds.iter().filter(|term| term.kind == Kind::Room).map(|term| &term.hold.0);
+        let keys =
+            holds.iter().filter(|term| term.kind == Kind::Room).map(|term| (&term.hold.0, term.before.is_some()));
         let needs_all = self.state.safety.needs_every_replica(length, keys, self.now.wall);
         self.state.safety.note_promise(length, self.now);
         self.hear_of_journal();

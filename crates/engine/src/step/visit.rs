@@ -107,7 +107,7 @@ impl<'a, S: Server> Step<'a, S> {
                 self.state.history.note(key, self.now.wall, Cause::Healed, Order::default(), log_length);
                 Committed::default()
             }
-            None => commit(self.state, open, key, changes),
+            None => commit(self.state, open, key, changes, self.now.wall),
         };
 
         checkpoint(Phase::Answer);

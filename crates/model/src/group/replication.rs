@@ -94,7 +94,7 @@ impl World<'_> {
             node.stream.push(entry.clone());
             match entry.1 {
                 Write::Batch(key, batch) => {
-                    node.engine.handle_batch(&mut node.keyspace, &key, &batch, true).expect("it applies");
+                    node.engine.handle_batch(&mut node.keyspace, &key, &batch, Some(now.wall)).expect("it applies");
                     node.keyspace.batches.clear();
                 }
                 Write::Beat(beat) => {

@@ -19,7 +19,8 @@ from .router import RETRY_PAUSE_S, Router
 from .runtime import Cancellable
 from .terms import Command, describe
 
-_NOTICE = 1 / 5  # of ttl: how long before the lease can end the holder is told to stop
+_NOTICE = 1 / 5  # of the lease: how long before it can end the holder is told to stop
+_SHORT_LEASE_S = 30.0  # while a replica is away, the server renews a longer lease by only about this much
 _PAUSE = 1 / 10  # of ttl: a timer that is this late shows that the process was paused
 _BATCH = 256
 
@@ -47,6 +48,7 @@ class Lease:
         self.converted_fence: int | None = None
         """A failover can undo a conversion but keep the hold, which only the fence shows."""
         self._ttl_ms, self._ttl = ttl_ms, ttl_ms / 1000
+        self._notice = self._ttl * _NOTICE
         self._keepalive = keepalive
         self._on_lost = on_lost
         self._inbox: Inbox | None = None
@@ -61,14 +63,14 @@ class Lease:
         return self.claim.router.pid != os.getpid()
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self.deadline - self._ttl * _NOTICE
+        return time.monotonic() >= self.deadline - self._notice
 
     def review(self) -> None:
         """Does what the clock calls for, and sets the timer for the next time that it will."""
         with self._mutex:
             if self.over:
                 return
-            now, notice_at = time.monotonic(), self.deadline - self._ttl * _NOTICE
+            now, notice_at = time.monotonic(), self.deadline - self._notice
             if now < notice_at:
                 self.reprieve = None
             elif self._keepalive and not self.reprieve and now > self._review_at + self._ttl * _PAUSE:
@@ -94,14 +96,15 @@ class Lease:
             self._renewing = False
             if isinstance(reply, Exception):
                 self._failure = reply
-            elif reply / 1000 <= self._ttl * _NOTICE:
+            elif reply / 1000 <= min(self._ttl, _SHORT_LEASE_S) * _NOTICE:
                 self.lose("expired" if reply else "gone")
             else:
                 self._failure, self.deadline = None, sent_at + reply / 1000
+                self._notice = min(self._ttl, max(reply / 1000, _SHORT_LEASE_S)) * _NOTICE
             if self._failure or self.needs_binding:
                 self._renew_at = time.monotonic() + min(RETRY_PAUSE_S, self._ttl * RENEW_AFTER)
             else:
-                self._renew_at = sent_at + self._ttl * RENEW_AFTER
+                self._renew_at = sent_at + min(self._ttl, self.deadline - sent_at) * RENEW_AFTER
         self.review()
 
     @property

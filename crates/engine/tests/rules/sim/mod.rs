@@ -362,7 +362,7 @@ impl Sim {
             Effect::Set(key, value) => keyspace.0.borrow_mut().set(&key, value),
             Effect::Apply(key, batch) => {
                 self.replicated.push(batch.clone());
-                engine.handle_batch(keyspace, &key, &batch, true).unwrap();
+                engine.handle_batch(keyspace, &key, &batch, Some(self.now.wall)).unwrap();
             }
             Effect::LastRelease(key, owner) => engine.handle_last_release(keyspace, &key, &owner, Some(self.now.wall)),
         }

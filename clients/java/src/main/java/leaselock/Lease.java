@@ -9,6 +9,9 @@ import leaselock.LockLostException.Reason;
 
 /** A hold in the server: renews it, judges its loss, and releases it. Only {@link #check} is for other threads. */
 final class Lease {
+    /** While a replica is away, the server renews a longer lease by only about this much. */
+    private static final long SHORT_LEASE_MS = 30_000;
+
     final Session session;
     final Terms terms;
     final String owner;
@@ -28,6 +31,7 @@ final class Lease {
     private boolean isReleased;
     private Future<?> timer;
     private long timerAt;
+    private volatile long notice;
     private long renewAt;
     private Call renewal;
     private boolean skipsInbox;
@@ -40,6 +44,7 @@ final class Lease {
         this.terms = terms;
         this.owner = owner;
         this.deadline = deadline;
+        notice = notice(terms);
         limit = terms.limit;
         grantedFence = (Long) grant.get(1);
         fence = grantedFence;
@@ -113,7 +118,7 @@ final class Lease {
     }
 
     private long noticeAt() {
-        return deadline - notice(terms);
+        return deadline - notice;
     }
 
     private long expiresAt() {
@@ -156,7 +161,8 @@ final class Lease {
             lose(Reason.GONE);
         } else {
             deadline = call.sentAt() + ms * Time.MS;
-            renewAt = call.sentAt() + terms.ttl() / 3;
+            notice = Math.min(terms.ttl(), Math.max(ms, SHORT_LEASE_MS) * Time.MS) / 5;
+            renewAt = call.sentAt() + Math.min(terms.ttl(), ms * Time.MS) / 3;
             skipsInbox = false;
             bind(call);
             if (fence != grantedFence) {
@@ -165,7 +171,7 @@ final class Lease {
             if (Time.left(noticeAt()) > 0) {
                 isReprieved = false;
                 answerChecks();
-            } else if (ms * Time.MS <= notice(terms)) {
+            } else if (ms * Time.MS <= notice) {
                 lose(Reason.EXPIRED);
             }
         }
