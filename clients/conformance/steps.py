@@ -226,7 +226,7 @@ class Play:
 
     def kill_replica(self, _: None) -> None:
         self._deployment.spent = True
-        self._deployment.nodes[1].kill()
+        self._deployment.nodes[1].process.kill()
 
     def move_slot(self, key: str) -> None:
         move_slot(self._deployment.nodes, self._prefix + key)

@@ -216,6 +216,8 @@ pub struct History {
     pub failovers: Vec<Failover>,
     /// When every node refused a free lock, and one of them said why.
     pub refusals: Vec<(i64, String)>,
+    /// While writes were paused, for the digests.
+    pub audit_pauses: Vec<Span>,
     pub renewals: Vec<Renewal>,
     /// The last renewal of each job whose hold ran out.
     pub lost_jobs: Vec<Renewal>,

@@ -1,6 +1,6 @@
 //! Whether grants resume, and jobs go on, as the table in docs/guarantees.md says of the defaults.
 
-use crate::history::{History, Injection, Renewal};
+use crate::history::{History, Injection, Renewal, Span};
 use crate::keys::GRACE_MS;
 use crate::servers::Pause;
 
@@ -24,7 +24,12 @@ fn pause_end_us(done: &Injection) -> Option<i64> {
 pub fn late_refusals(history: &History) -> Vec<String> {
     let is_due = |at_us: i64| {
         let covers = |done| pause_end_us(done).is_some_and(|end_us| (done.span.from_us..=end_us).contains(&at_us));
-        history.injections.iter().any(covers)
+        // A paused primary reads no hello, so on a busy machine the audit itself can cost it its lead.
+        let is_after = |pause: &Span| {
+            pause.until_us - pause.from_us > SECOND_US
+                && (pause.from_us..pause.until_us + 5 * SECOND_US).contains(&at_us)
+        };
+        history.injections.iter().any(covers) || history.audit_pauses.iter().any(is_after)
     };
     let mut late: Vec<_> = (history.refusals.iter().filter(|(at_us, _)| !is_due(*at_us)))
         .filter_map(|refusal| Some((history.injections.iter().rfind(|done| done.span.from_us <= refusal.0)?, refusal)))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use testkit::Reply;
 
 use super::{Deployment, Shard, eventually, within};
-use crate::history::{Digests, History, Recorder, Seen, TtlSample, now_us};
+use crate::history::{Digests, History, Recorder, Seen, Span, TtlSample, now_us};
 use crate::keys;
 use crate::wire::{Connection, Info, ask, ask_items, ask_text};
 
@@ -47,17 +47,20 @@ pub fn watch_grants(ports: &[u16], tag: &str, recorder: &Recorder, go_on: impl F
     let mut connections: Vec<Option<Connection>> = ports.iter().map(|_| None).collect();
     while go_on() {
         let at_us = now_us();
+        let mut is_any_silent = false;
         let ask = |(connection, &port): (&mut Option<Connection>, &u16)| {
             let mut open = connection.take().or_else(|| Connection::open(port).ok())?;
-            let reply = open.call(&format!("LOCK.ACQUIRE {tag}free-{at_us} 1 WHY"), SAMPLE_TIMEOUT).ok()?;
-            *connection = Some(open);
-            Some(reply)
+            let reply = open.call(&format!("LOCK.ACQUIRE {tag}free-{at_us} 1 WHY"), SAMPLE_TIMEOUT).ok();
+            is_any_silent |= reply.is_none();
+            *connection = reply.is_some().then_some(open);
+            reply
         };
         let replies: Vec<_> = connections.iter_mut().zip(ports).filter_map(ask).collect();
         let is_refusal = |reply: &&Reply| {
             matches!(reply, Reply::Error(_)) && ["LOCKBUSY", "NOREPLICAS", "LOCKUNSAFE"].contains(&reply.code())
         };
-        if !replies.iter().any(|reply| matches!(reply, Reply::Array(_))) {
+        // A primary that has been replaced refuses at once, while its successor may only be slow.
+        if !is_any_silent && !replies.iter().any(|reply| matches!(reply, Reply::Array(_))) {
             let refusal = replies.iter().find(is_refusal).map(|reply| (at_us, format!("{tag} {}", reply.error())));
             recorder.lock().refusals.extend(refusal);
         }
@@ -68,6 +71,7 @@ pub fn watch_grants(ports: &[u16], tag: &str, recorder: &Recorder, go_on: impl F
 /// Pauses the primary's writes with its locks still held, lets the replicas catch up, and compares them.
 pub fn compare_digests(shard: &Shard, recorder: &Recorder) {
     let offset = |port, name| Info::ask(port, "INFO replication").number(name);
+    let from_us = now_us();
     eventually("the primary pauses", || ask(shard.primary, "CLIENT PAUSE 120000 WRITE") == "OK");
     for &replica in &shard.replicas {
         let mut digests = Digests { at_us: now_us(), ..Digests::default() };
@@ -88,6 +92,7 @@ pub fn compare_digests(shard: &Shard, recorder: &Recorder) {
         recorder.lock().digests.push(digests);
     }
     eventually("the primary resumes", || ask(shard.primary, "CLIENT UNPAUSE") == "OK");
+    recorder.lock().audit_pauses.push(Span::since(from_us));
 }
 
 fn differences(ports: [u16; 2]) -> Vec<String> {

@@ -63,7 +63,7 @@ impl Safety {
 
     /// A keep-alive hold has lost its connection. Beats will show that the replicas know.
     pub fn orphaned(&mut self, now: Now) {
-        self.orphaned_at = self.inherited_connection_end(now.wall);
+        self.orphaned_at = now.wall;
         self.heartbeat.beats_until = self.heartbeat.beats_until.max(now.steady + SECOND);
     }
 

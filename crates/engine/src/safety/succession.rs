@@ -35,7 +35,7 @@ impl Safety {
     /// Whether the old primary may have vouched for a keep-alive hold for longer than this node keeps it.
     pub(super) fn is_too_late_for_kept_alive(&self, wall: Micros) -> bool {
         let end = self.survivors.connected_until;
-        end > 0 && self.orphaned_at >= end && wall > end
+        end > 0 && self.orphaned_at + OLD_LEAD >= end && wall > end
     }
 
     /// The Sentinels have named another node, and then this one again, while it stayed a primary.

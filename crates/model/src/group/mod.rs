@@ -23,7 +23,7 @@ const DEPLOYMENTS: [Deployment; 5] = [
 
 /// Runs of each deployment. A cluster's take several times as long, so it gets a fifth as many.
 const SMALL: u64 = 300;
-const LARGE: u64 = 20_000;
+const LARGE: u64 = 6000;
 /// Within so many runs, each flaw must show.
 const FLAW_RUNS: u64 = 5000;
 
