@@ -32,16 +32,16 @@ impl Sleeper for Replication {
     }
 }
 
-/// To be called only when nothing has been written in this callback.
-pub fn report_and_beat(ctx: &Context) {
+/// To be called only when nothing has been written in this callback. Gives whether it has streamed a beat.
+pub fn report_and_beat(ctx: &Context) -> bool {
     // Streaming during `CLIENT PAUSE` crashes the server.
-    report(ctx, !host::writes_are_paused());
+    report(ctx, !host::writes_are_paused())
 }
 
 /// Only between commands does the offset include all that has been written.
-pub fn report(ctx: &Context, may_write: bool) {
+pub fn report(ctx: &Context, may_write: bool) -> bool {
     if !state::ask(|engine| engine.poll_report(host::monotonic_micros())) || ctx.flags().is_loading() {
-        return;
+        return false;
     }
     let report = Report { has_locks: expiry::latest_ms() > host::wall_micros() / 1000, ..read_report(ctx) };
     let outcome = state::with_engine(|engine, now| {
@@ -49,6 +49,7 @@ pub fn report(ctx: &Context, may_write: bool) {
         (beat, if may_write { engine.poll_roll_call(now.steady) } else { 0 })
     });
     let (beat, questions) = outcome.unwrap_or_default();
+    let has_beat = beat.is_some();
     if let Some(beat) = beat {
         stream(ctx, beat);
     }
@@ -56,6 +57,7 @@ pub fn report(ctx: &Context, may_write: bool) {
     for _ in 0..questions {
         Timer::start::<RollCall>(0);
     }
+    has_beat
 }
 
 fn stream(ctx: &Context, mut beat: Beat) {

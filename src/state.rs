@@ -1,6 +1,8 @@
 //! The one engine, and what follows each use of it: take in news, end the journal's command, wake clients, arm the timer.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread;
 
@@ -27,10 +29,14 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
     Mutex::new(State { engine: Engine::new(settings::current()), blocked: BTreeMap::new(), timer: None })
 });
 
-static REPORTER: OnceLock<fn(&Context)> = OnceLock::new();
+/// The last time that the timer fired, it streamed a beat and left its other work.
+static IS_WORK_OWED: AtomicBool = AtomicBool::new(false);
 
-/// `report` is called whenever the timer fires, before anything is written. It tells the engine of the replicas.
-pub fn set_reporter(report: fn(&Context)) {
+static REPORTER: OnceLock<fn(&Context) -> bool> = OnceLock::new();
+
+/// `report` is called when the timer fires, before anything is written. It tells the engine of the replicas, and gives
+/// whether it has streamed a beat.
+pub fn set_reporter(report: fn(&Context) -> bool) {
     REPORTER.get_or_init(|| report);
 }
 
@@ -219,7 +225,12 @@ impl Alarm for Waits {
         if let Some(mut state) = borrow() {
             state.timer = None;
         }
-        REPORTER.get().into_iter().for_each(|report| report(ctx));
+        // What one callback streams is wrapped in a transaction. A replica of version 0.1.0 knows no beat, and would
+        // discard the changes beside it.
+        if !IS_WORK_OWED.swap(false, Relaxed) && REPORTER.get().is_some_and(|report| report(ctx)) {
+            IS_WORK_OWED.store(true, Relaxed);
+            return follow_up();
+        }
         with_state(|state, now| {
             state.engine.handle_timeout(&mut Keyspace::new(ctx, None), now);
         });

@@ -4,7 +4,8 @@ use testkit::{Cluster, Reply, Server, wait_until};
 
 use crate::support::{Fuse, Locks, assert_mirrors};
 
-const THREADS: &str = "io-threads 2\nio-threads-do-reads yes\nappendonly yes";
+/// The leases are long, so each waits for the replica, however slow its disk is.
+const THREADS: &str = "io-threads 2\nio-threads-do-reads yes\nappendonly yes\nlock.confirm-timeout 600000";
 const CLIENTS: i64 = 32;
 const ROUNDS: i64 = 150;
 

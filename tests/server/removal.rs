@@ -4,7 +4,7 @@ use std::fs;
 
 use testkit::{Reply, Server, module_path};
 
-use crate::support::{EveryKind, Locks, assert_mirrors, rewrite_aof, wait_for_info};
+use crate::support::{EveryKind, Locks, assert_mirrors, rewrite_aof, wait_for_info, wait_until_it_grants};
 
 fn without_module(config: &str) -> String {
     let ours = |line: &&str| line.starts_with("loadmodule") || line.starts_with("lock.");
@@ -93,6 +93,7 @@ fn a_rolling_upgrade_keeps_every_hold() {
     first.ok("FAILOVER");
     wait_for_info(&second, "role", "master");
     wait_for_info(&first, "master_failover_state", "no-failover");
+    wait_until_it_grants(&second);
     upgrade(&mut first);
     assert_mirrors(&first, &second);
     locks.assert_works_on(&second);

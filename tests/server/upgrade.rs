@@ -38,6 +38,15 @@ fn restart_with(server: &mut Server, old: &Path, new: &Path) {
     assert!(server.call("MODULE LIST").items().iter().any(is_new));
 }
 
+/// A replica that has this build as its `module` takes over with no grace once it knows that its primary is a release.
+fn await_older_primary(replica: &Server, primary: &Server, module: &Path) {
+    wait_until("it knows that its primary is old", || {
+        // In place of the ping that would come within 10 s.
+        primary.call("PUBLISH testkit ping");
+        module != module_path() || replica.log().contains("its primary has an older version")
+    });
+}
+
 /// What `EveryKind` leaves out, because it needs connections or time. Gives the holder of `alive`.
 fn take_passing_kinds(server: &Server) -> Client {
     let (mut alive, mut closed) = (server.client(), server.client());
@@ -80,6 +89,7 @@ fn every_kind_of_lock_crosses_by_stream_and_by_full_sync() {
         let locks = EveryKind::take(&primary);
         for replica in [streamed, replica(second, &primary)] {
             assert_mirrors(&replica, &primary);
+            await_older_primary(&replica, &primary, second);
             replica.ok("REPLICAOF NO ONE");
             locks.assert_works_on(&replica);
             assert_passing_kinds_work_on(&replica);
@@ -99,6 +109,7 @@ fn a_rolling_upgrade_keeps_every_lock() {
 
         restart_with(&mut second, old, new);
         assert_mirrors(&second, &first);
+        await_older_primary(&second, &first, new);
         first.ok("FAILOVER");
         wait_for_info(&second, "role", "master");
         wait_for_info(&first, "master_failover_state", "no-failover");
@@ -117,6 +128,7 @@ fn roll(primary: &mut Server, replica: &mut Server, [old, new]: [&Path; 2], crow
     restart_with(replica, old, new);
     replica.wait_for_sync(primary);
     crowd.wait_for_grants();
+    await_older_primary(replica, primary, new);
     primary.ok("FAILOVER");
     wait_for_info(replica, "role", "master");
     wait_for_info(primary, "master_failover_state", "no-failover");

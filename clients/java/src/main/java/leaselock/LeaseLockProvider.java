@@ -34,7 +34,7 @@ public final class LeaseLockProvider implements LockProvider {
         this.ttl = ttl;
     }
 
-    /** Waits out the grace after a failover, for up to lockAtMostFor, since every host would skip the job. */
+    /** Waits out a failover or a missing replica, for up to lockAtMostFor, since every host would skip the job. */
     @Override
     public Optional<SimpleLock> lock(LockConfiguration job) {
         LockRequest request = locks.on(keyPrefix + job.getName())
@@ -55,6 +55,12 @@ public final class LeaseLockProvider implements LockProvider {
                     // Not in the queue, where each host would run the job in its turn.
                     long pause = Math.max(Time.RETRY, busy.retryAfter().toNanos());
                     TimeUnit.NANOSECONDS.sleep(Math.min(pause, Time.left(until)));
+                } catch (RuntimeException failure) {
+                    // After a failover, or while a replica is away, every host is refused a long lease alike.
+                    if (!String.valueOf(failure.getMessage()).contains("NOREPLICAS") || Time.left(until) <= 0) {
+                        throw failure;
+                    }
+                    TimeUnit.NANOSECONDS.sleep(Time.RETRY);
                 }
             }
         } catch (InterruptedException interrupted) {

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
 import java.time.Instant;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executors;
 import net.javacrumbs.shedlock.core.LockConfiguration;
 import net.javacrumbs.shedlock.core.LockProvider;
@@ -59,6 +60,12 @@ class LeaseLockProviderTest extends Fixture {
         server.call("REPLICAOF " + Server.HOST + " " + server.port);
         server.call("REPLICAOF NO ONE");
         assertNull(server.call("LOCK.ACQUIRE " + KEY + " 1000"));
-        assertTrue(new LeaseLockProvider(locks).lock(job(600_000, 0)).isPresent());
+        var lock = CompletableFuture.supplyAsync(() -> new LeaseLockProvider(locks).lock(job(600_000, 0)));
+        // The grace is followed by the longer wait for long leases, which the operator cuts short.
+        while (!lock.isDone() && server.call("INFO lock").toString().contains("lock_noreplicas:0")) {
+            Thread.sleep(20);
+        }
+        server.call("LOCK.RESUME");
+        assertTrue(lock.get().isPresent());
     }
 }
