@@ -182,7 +182,8 @@ fn seats_move_with_their_slot_and_an_inbox_hears_that_its_waits_have_ended() {
 
 #[test]
 fn an_await_that_runs_out_just_after_its_slot_has_left_says_nothing_of_the_lock() {
-    let it = Move::new(false, "");
+    // Or the cluster could go down for the lack of that slot before the inbox is read.
+    let it = Move::new(false, "cluster-require-full-coverage no");
     let (source, _) = it.nodes();
     source.hold("{e}k", "a");
     let mut inbox = Inbox::open(source);

@@ -39,6 +39,9 @@ fn one_release_wakes_thousands_of_readers() {
     let primary = Server::start();
     let replica = primary.replica("");
     primary.hold("k", "writer");
+    // Long leases would be refused if a busy machine made the replica lag.
+    primary.ok("CONFIG SET lock.failover-grace 600000");
+    primary.ok("LOCK.RESUME");
     let readers = crowd(&primary, 3000, |_| "LOCK.ACQUIRE k 600000 SHARED WAIT 600000".into());
     let replies = primary.client().transaction(&["LOCK.RELEASE k writer", "LOCK.INFO k COUNT 0"]);
     assert_eq!(*replies[1].field("holds"), 3000);
