@@ -103,6 +103,8 @@ def pair(stack: ExitStack, replicas: int = 1, config: str = "") -> Deployment:
 def sentinel(stack: ExitStack, config: str = "", own_config: str = "", **settings: Any) -> Deployment:
     """Three nodes with confirmed grants."""
     nodes = pair(stack, 2, config).nodes
+    # A replica that comes only after confirming is switched on can cost a grace.
+    wait_until(lambda: nodes[0].admin.info("lock")["lock_awaited_replicas"] == 2)
     for node in reversed(nodes):
         node.admin.config_set("lock.confirm-replicas", 1)
         node.admin.config_set("lock.failover-grace", GRACE_MS)

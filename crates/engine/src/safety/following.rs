@@ -65,7 +65,9 @@ impl Safety {
         let following = &mut self.following;
         if beat.is_last || following.has_diverged {
             following.mendable_from = None;
-            self.quorum.forget(now);
+            if following.has_diverged {
+                self.quorum.forget(now);
+            }
         } else if self.quorum.remembers() {
             (following.mendable_from, following.abstains_until) = (None, 0);
         }

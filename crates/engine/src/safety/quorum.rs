@@ -152,7 +152,8 @@ impl Quorum {
 
     /// On a replica.
     pub fn hear(&mut self, beat: &Beat, now: Now) -> Heard {
-        if beat.is_last {
+        // Whatever follows it in the stream is later, however long this one took to arrive.
+        if beat.is_last && self.remembers() {
             self.forget(now);
         }
         // A beat from before the loss may come again, out of the backlog.

@@ -21,7 +21,7 @@ impl Fault {
     /// Some faults show only while clients keep asking.
     pub fn ask(&self) {
         if self.alert == "RedisLockNoReplicas" {
-            self.nodes[0].call("LOCK.ACQUIRE job 100");
+            self.nodes[0].call("LOCK.ACQUIRE job 600000");
         }
     }
 
@@ -71,7 +71,7 @@ pub fn all() -> Vec<Fault> {
         case("restarted alone", "RedisLockLongGrace", confirming_pair(), |it| {
             it.nodes[1].kill();
             it.nodes[0].kill();
-            it.nodes[0].restart();
+            it.nodes[0].restart_without_journal();
         }),
         case("holder dies", "RedisLockHoldsLapsed", one(), |it| it.let_lapse("")),
         case("connection goes", "RedisLockHoldsLapsed", one(), |it| it.let_lapse("KEEPALIVE MAXHOLD 600000")),
