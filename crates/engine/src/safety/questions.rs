@@ -197,9 +197,8 @@ impl Safety {
     pub fn may_vouch(&self, key: &Key, hold: &Hold, now: Now) -> Result<bool, Error> {
         self.check_memory(now.steady)?;
         if self.rule.is_none() {
-            if self.awaits_naming() {
-                self.check_lead(now.steady)?;
-            }
+            // A primary that has been replaced does not know that the owner has since shortened its hold.
+            self.check_lead(now.steady)?;
             self.check_survivor(key, hold, now).map(|()| true)
         } else if !self.is_unproven() {
             Ok(self.slot_graces.stale_left(&key.name, now.steady) == 0)
