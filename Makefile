@@ -11,7 +11,7 @@ SEED ?= 1
 LIVES ?= 200
 PREFIX ?= /usr/local
 
-.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-examples test-alerts test-packages test-arm64 lint bench chaos model soak fixtures fuzz mutants install dist
+.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-recipes test-alerts test-packages test-arm64 lint bench chaos model soak fixtures fuzz mutants install dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -54,8 +54,8 @@ test-clients: build ## Lint and test the four clients (needs Python 3.11, Node 2
 test-alerts: build ## Check the alert rules on a real Prometheus
 	scripts/test-alerts
 
-test-examples: build ## Lint and test the recipes and the earlier helpers (needs Python 3.11 and Node 20)
-	examples/test
+test-recipes: build ## Run the code of docs/recipes.md (needs Python 3.11)
+	tests/recipes/test
 
 test-packages: ## Try the tarball, the .deb, make install and cargo install
 	scripts/test-packages

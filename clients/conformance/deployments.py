@@ -3,11 +3,13 @@
 import re
 import subprocess
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from redis import ResponseError
 
 import servers
 from servers import HOST, Server, wait_until
@@ -17,8 +19,8 @@ ACL = (
     "on >secret ~app:* +@connection +info +lock.acquire +lock.macquire +lock.renew +lock.mrenew +lock.release"
     " +lock.mrelease +lock.convert +lock.exec +lock.check +lock.await +lock.info +lock.inbox +set +incrby"
 )
-GRACE_MS = 30_000
-OPERATIONS = Path(__file__).parents[2] / "docs/operations.md"
+ROOT = Path(__file__).parents[2]
+OPERATIONS = ROOT / "docs/operations.md"
 DOCUMENTED_LOGIN = {"username": "app", "password": "PASSWORD", "prefix": "lock:"}
 
 
@@ -29,6 +31,8 @@ class Deployment:
     """For the driver's `connect`. Without a port, the client goes through a proxy to the first node."""
     sentinel: Server | None = None
     spent: bool = False
+    delay_s: float = 0
+    """That of the proxy, there and back."""
 
     def node(self, key: str) -> Server:
         return servers.node_of(self.nodes, key) if self.settings.get("mode") == "cluster" else self.nodes[0]
@@ -45,6 +49,19 @@ class Deployment:
             wait_until(lambda: new.admin.info("replication")["role"] == "master")
         self.nodes = [new, *(node for node in self.nodes if node is not new)]
 
+    def join_successor(self) -> None:
+        old, new = self.nodes
+        new.call("CLUSTER", "MEET", HOST, old.port, old.bus_port)
+        old_id = old.call("CLUSTER", "MYID")
+        wait_until(lambda: old_id in new.call("CLUSTER", "NODES"))
+        new.call("CLUSTER", "REPLICATE", old_id)
+        wait_until(lambda: new.admin.info("replication").get("master_link_status") == "up")
+        wait_until(lambda: "slave" in old.call("CLUSTER", "NODES"))
+        new.call("CLUSTER", "FAILOVER", "TAKEOVER")
+        wait_until(lambda: old.admin.info("replication").get("master_link_status") == "up")
+        new.call("LOCK.RESUME")
+        self.nodes = [new, old]
+
 
 def standalone(stack: ExitStack, **settings: Any) -> Deployment:
     return Deployment([stack.enter_context(servers.start_server())], settings)
@@ -52,7 +69,16 @@ def standalone(stack: ExitStack, **settings: Any) -> Deployment:
 
 def scratch(stack: ExitStack) -> Deployment:
     """For a case that changes the server's settings."""
-    return Deployment(standalone(stack).nodes, {}, spent=True)
+    return Deployment([stack.enter_context(servers.start_server("enable-debug-command local"))], {}, spent=True)
+
+
+def slow(stack: ExitStack, **settings: Any) -> Deployment:
+    return Deployment(standalone(stack).nodes, settings, delay_s=0.010)
+
+
+def old_module(stack: ExitStack) -> Deployment:
+    module = subprocess.check_output([ROOT / "scripts/released", "0.2.0"], text=True).strip()
+    return Deployment([stack.enter_context(servers.start(f'save ""\nloadmodule "{module}"'))], {})
 
 
 def no_module(stack: ExitStack) -> Deployment:
@@ -94,20 +120,36 @@ def tls(stack: ExitStack) -> Deployment:
     return Deployment([server], {"port": server.peer_port, "ca": ca})
 
 
-def pair(stack: ExitStack, replicas: int = 1, config: str = "") -> Deployment:
+def pair(stack: ExitStack, replicas: int = 1, config: str = "", **settings: Any) -> Deployment:
     primary = stack.enter_context(servers.start_server(config))
     others = [stack.enter_context(servers.start_replica(primary, config)) for _ in range(replicas)]
-    return Deployment([primary, *others], {})
+    # Until then a long lease is refused, and switching confirmation on can cost a grace.
+    wait_until(lambda: primary.admin.info("lock")["lock_awaited_replicas"] == replicas)
+    return Deployment([primary, *others], settings)
+
+
+def confirmed(stack: ExitStack, config: str = "", **settings: Any) -> Deployment:
+    """Three nodes with confirmed grants."""
+    deployment = pair(stack, 2, config, **settings)
+    for node in reversed(deployment.nodes):
+        node.admin.config_set("lock.confirm-replicas", 1)
+
+    def grants() -> bool:
+        with suppress(ResponseError):
+            return bool(deployment.nodes[0].call("LOCK.ACQUIRE", "probe", 1))
+        return False
+
+    wait_until(grants)
+    return deployment
+
+
+def scratch_confirmed(stack: ExitStack) -> Deployment:
+    """For a case that changes the settings or harms the replicas."""
+    return Deployment(confirmed(stack).nodes, {}, spent=True)
 
 
 def sentinel(stack: ExitStack, config: str = "", own_config: str = "", **settings: Any) -> Deployment:
-    """Three nodes with confirmed grants."""
-    nodes = pair(stack, 2, config).nodes
-    # A replica that comes only after confirming is switched on can cost a grace.
-    wait_until(lambda: nodes[0].admin.info("lock")["lock_awaited_replicas"] == 2)
-    for node in reversed(nodes):
-        node.admin.config_set("lock.confirm-replicas", 1)
-        node.admin.config_set("lock.failover-grace", GRACE_MS)
+    nodes = confirmed(stack, config).nodes
     watcher = stack.enter_context(servers.start_sentinel(nodes[0], own_config))
     wait_until(lambda: watcher.admin.info("sentinel")["master0"]["slaves"] == 2)
     return Deployment(nodes, {"mode": "sentinel", "port": watcher.peer_port, "service": "main"} | settings, watcher)
@@ -116,6 +158,25 @@ def sentinel(stack: ExitStack, config: str = "", own_config: str = "", **setting
 def cluster(stack: ExitStack, config: str = "", **settings: Any) -> Deployment:
     nodes = stack.enter_context(servers.start_cluster(config))
     return Deployment(nodes, {"mode": "cluster", "port": nodes[0].peer_port, "prefix": "app:"} | settings)
+
+
+def lone_cluster(stack: ExitStack) -> Deployment:
+    """One primary with every slot, and a node that has not joined."""
+    config = f"cluster-enabled yes\ncluster-announce-ip {HOST}\nrepl-diskless-sync-delay 0"
+    nodes = [stack.enter_context(servers.start_server(config)) for _ in range(2)]
+    nodes[0].call("CLUSTER", "SET-CONFIG-EPOCH", 1)
+    nodes[0].call("CLUSTER", "ADDSLOTSRANGE", 0, servers.SLOTS - 1)
+    wait_until(lambda: "cluster_state:ok" in nodes[0].call("CLUSTER", "INFO"))
+    return Deployment(nodes, {"mode": "cluster", "port": nodes[0].port}, spent=True)
+
+
+def plain_sentinel(stack: ExitStack) -> Deployment:
+    """Clients reach the data node over TLS, and the Sentinel without."""
+    ca, config = certify(stack)
+    node = stack.enter_context(servers.start_server(config))
+    watcher = stack.enter_context(servers.start_sentinel(node, config))
+    settings = {"mode": "sentinel", "port": watcher.port, "service": "main", "ca": ca, "plain_sentinels": True}
+    return Deployment([node], settings, watcher)
 
 
 def secure_sentinel(stack: ExitStack) -> Deployment:
@@ -134,9 +195,17 @@ def documented_user() -> str:
     return f"user {rules}\nrequirepass {{password}}\nmasterauth {{password}}\n"
 
 
+# What `resp2` and `resp3` are.
+VARIANTS: dict[str, Callable[..., Deployment]] = {
+    "plain": standalone,
+    "replica": pair,
+    "confirmed": confirmed,
+    "valkey": standalone,
+    "slow": slow,
+}
 KINDS: dict[str, Callable[[ExitStack], Deployment]] = {
-    "resp2": standalone,
-    "resp3": lambda stack: standalone(stack, protocol=3),
-    **{start.__name__: start for start in (scratch, no_module, no_journal, acl, tls, pair, sentinel, cluster)},
-    **{start.__name__: start for start in (secure_sentinel, secure_cluster)},
+    "lone": standalone,
+    **{start.__name__: start for start in (scratch, scratch_confirmed, no_module, old_module, no_journal, acl, tls)},
+    **{start.__name__: start for start in (pair, sentinel, plain_sentinel, secure_sentinel)},
+    **{start.__name__: start for start in (cluster, lone_cluster, secure_cluster)},
 }

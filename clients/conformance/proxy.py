@@ -3,8 +3,10 @@
 import re
 import select
 import socket
+import time
 from contextlib import suppress
 from threading import Event, Thread
+from typing import NamedTuple
 
 from servers import HOST
 
@@ -12,8 +14,24 @@ COMMAND = re.compile(rb"\r\nLOCK\.(\w+)\r\n", re.IGNORECASE)
 FENCE = re.compile(rb":\d{16}\r\n")
 
 
+class Forgery(NamedTuple):
+    """An error to give in place of the reply to a lock command."""
+
+    command: str
+    reply: bytes
+    runs: bool
+    """Whether the server gets the command all the same."""
+    lasting_on: frozenset[socket.socket] | None
+    """The connections that give it every time. Without these it is given once."""
+
+
 class Proxy:
-    def __init__(self, target: int) -> None:
+    def __init__(self, target: int, delay_s: float = 0) -> None:
+        self.delay_s = delay_s
+        """Half of it on the way to the server, and half on the way back."""
+        self.forgery: Forgery | None = None
+        self.dead: set[socket.socket] = set()
+        """These connections stay open, and pass nothing on."""
         self.target = target
         """The port for new connections. Open ones stay where they are."""
         self.idle_s: float | None = None
@@ -60,19 +78,30 @@ class Proxy:
         self.open.discard(client)
 
     def _relay(self, client: socket.socket, server: socket.socket) -> None:
-        doomed = False
+        doomed, forged = False, None
         while not self.refusing and (ready := select.select([client, server], [], [], self.idle_s)[0]):
             if ready[0] is client and not self.flowing.is_set():
                 self.holding = True
             self.flowing.wait()
-            if not (data := ready[0].recv(1 << 16)):
+            if self.delay_s:
+                time.sleep(self.delay_s / 2)
+            if not (data := ready[0].recv(1 << 20)):
+                while client in self.dead and client.recv(1 << 20):
+                    pass
                 return
+            if client in self.dead:
+                continue
             if ready[0] is client:
                 names = [name.decode().upper() for name in COMMAND.findall(data)]
                 self.commands += names
                 self.requests += 1
                 if self.drop in names:
                     self.drop, doomed = None, True
+                forgery = self._forgery_for(client, names)
+                if forgery and not forgery.runs:
+                    client.sendall(forgery.reply * len(names))
+                    continue
+                forged = forgery or forged
                 server.sendall(data)
             elif doomed:
                 return
@@ -80,4 +109,14 @@ class Proxy:
                 self.drop = None
                 return
             else:
-                client.sendall(data)
+                client.sendall(forged.reply if forged else data)
+                forged = None
+
+    def _forgery_for(self, client: socket.socket, names: list[str]) -> Forgery | None:
+        forgery = self.forgery
+        if not forgery or forgery.command not in names:
+            return None
+        if forgery.lasting_on is None:
+            self.forgery = None
+            return forgery
+        return forgery if client in forgery.lasting_on else None

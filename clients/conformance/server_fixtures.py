@@ -1,4 +1,4 @@
-"""A pytest plugin, for the tests of clients/python and examples."""
+"""A pytest plugin, for the tests of clients/python and tests/recipes."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future

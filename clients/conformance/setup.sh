@@ -27,3 +27,35 @@ suffix=so
 REDIS_SERVER=$(absolute "$(command -v "${REDIS_SERVER:-redis-server}")")
 REDIS_LOCK_MODULE=$(absolute "${REDIS_LOCK_MODULE:-$target/release/libredis_lock.$suffix}")
 export REDIS_SERVER REDIS_LOCK_MODULE
+
+# Runs each argument as a command, side by side, since tests mostly wait for leases. Their output follows at the end.
+together() {
+    logs=$(mktemp -d) pids='' status=0
+    for job; do
+        sh -c "echo '== $job'; $job" >"$(mktemp "$logs/XXXXXX")" 2>&1 &
+        pids="$pids $!"
+    done
+    for pid in $pids; do wait "$pid" || status=1; done
+    cat "$logs"/* && rm -r "$logs"
+    return $status
+}
+
+# Usage: on_every_variant DRIVER..., with five drivers, which may be one client on several versions of its library.
+# A driver's first run has every case. Any other leaves out the deployments that its variant does not change.
+on_every_variant() {
+    make_venv "$root/target/clients/conformance" "$root/clients/conformance/requirements.txt"
+    "$root/scripts/server" valkey-server-9.1 >/dev/null
+    "$root/scripts/released" 0.2.0 >/dev/null
+    seen='|'
+    for variant in plain valkey replica confirmed slow; do
+        case $variant$seen in
+            valkey*) only='' ;;
+            *"|$1|"*) only='-m varied' ;;
+            *) only='' ;;
+        esac
+        seen="$seen$1|"
+        set -- "$@" "\"$root/clients/conformance/run\" --driver=\"$1\" --variant=$variant $only"
+        shift
+    done
+    together "$@"
+}

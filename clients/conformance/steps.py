@@ -15,11 +15,11 @@ from redis import ResponseError
 
 from deployments import Deployment
 from driver import Answer, Driver
-from proxy import Proxy
+from proxy import Forgery, Proxy
 from servers import HOST, PATIENCE_S, Server, move_slot, wait_until
 
 HOLD_OPS = {"acquire", "cancel", "release", "convert", "execute", "check", "lost"}
-CLIENT_OPS = {"connect", "leader", "close"}
+CLIENT_OPS = {"connect", "leader", "use", "close"}
 TESTS = {"above": operator.gt, "below": operator.lt, "contains": operator.contains, "not": operator.ne}
 
 
@@ -38,7 +38,7 @@ def matches(value: Any, pattern: Any) -> bool:
 class Play:
     def __init__(self, driver: Driver, deployment: Deployment) -> None:
         self._driver, self._deployment = driver, deployment
-        self._proxy = Proxy(deployment.nodes[0].port)
+        self._proxy = Proxy(deployment.nodes[0].port, deployment.delay_s)
         self._id = uuid4().hex[:8]
         self._prefix = deployment.settings.get("prefix", "")
         self._key = f"{{{self._id}}}k"
@@ -65,7 +65,7 @@ class Play:
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             for client in [] if failure else self._clients:
-                self._driver.send("close", client=self._id + client).result(PATIENCE_S)
+                self._driver.send("close", client=self._id + client, timeout=0).result(PATIENCE_S)
         finally:
             self._proxy.close()
 
@@ -91,7 +91,7 @@ class Play:
             fields = defaults | self._deployment.settings | fields
         elif op == "acquire":
             fields.setdefault("keys", [self._key])
-        elif op == "leader":
+        elif op in ("leader", "use"):
             fields.setdefault("key", self._key)
         if op in CLIENT_OPS or op == "acquire":
             fields["client"] = self._id + client
@@ -154,6 +154,10 @@ class Play:
         before = self._proxy.requests
         wait_until(lambda: self._proxy.requests >= before + 2)
 
+    def retried_on_a_new_connection(self, _: None) -> None:
+        before = self._proxy.accepted
+        wait_until(lambda: self._proxy.accepted > before)
+
     def until(self, command: str, expect: Any) -> None:
         self._eventually(shlex.split(command), expect)
 
@@ -190,6 +194,8 @@ class Play:
                 self._proxy.cut()
             case "hang":
                 self._proxy.flowing.clear()
+            case "die":
+                self._proxy.dead |= self._proxy.open
             case "mend":
                 self._proxy.refusing = False
                 self._proxy.flowing.set()
@@ -197,6 +203,14 @@ class Play:
                 wait_until(lambda: self._proxy.holding)
             case _:
                 raise ValueError(action)
+
+    def answer(self, command: str, text: str, runs: bool, lasting: bool = False) -> None:
+        """The next such lock command gets this error; or with `lasting`, each one on a connection that is open now."""
+        lasting_on = frozenset(self._proxy.open) if lasting else None
+        self._proxy.forgery = Forgery(command, f"-{text}\r\n".encode(), runs, lasting_on)
+
+    def answered(self, _: None) -> None:
+        assert self._proxy.forgery is None
 
     def sent(self, commands: list[str] | None) -> None:
         """The lock commands since the last such step, reads of the inbox aside. Null accepts any."""
@@ -214,6 +228,14 @@ class Play:
         time.sleep(ms / 1000)
         self._driver.process.send_signal(signal.SIGCONT)
 
+    def sleep(self, seconds: int) -> None:
+        """To the driver, its machine has slept."""
+        self._driver.sleep(seconds)
+
+    def replicas(self, action: str) -> None:
+        for node in self._deployment.nodes[1:]:
+            node.process.send_signal({"freeze": signal.SIGSTOP, "thaw": signal.SIGCONT}[action])
+
     def mark(self, _: None) -> None:
         self._marked_at = time.monotonic()
 
@@ -230,3 +252,10 @@ class Play:
 
     def move_slot(self, key: str) -> None:
         move_slot(self._deployment.nodes, self._prefix + key)
+
+    def join_successor(self, _: None) -> None:
+        """A node that no client knows joins the cluster of one, and takes over."""
+        self._deployment.join_successor()
+
+    def kill_predecessor(self, _: None) -> None:
+        self._deployment.nodes[1].process.kill()

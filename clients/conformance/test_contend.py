@@ -15,7 +15,7 @@ ROUNDS = 20
 def test_contend(
     pytestconfig: pytest.Config, deploy: Callable[[str], Deployment], start_driver: Callable[[str], Driver]
 ) -> None:
-    (server,) = deploy("resp2").nodes
+    (server,) = deploy("lone").nodes
     drivers = [start_driver(command) for command in pytestconfig.getoption("driver")]
     turns: list[tuple[int, int]] = []
 

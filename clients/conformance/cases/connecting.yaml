@@ -1,7 +1,7 @@
 - name: holds, waits, renews and writes with the user's settings
-  servers: [resp2, resp3, tls, acl, sentinel, cluster, secure_sentinel, secure_cluster]
+  servers: [resp2, resp3, tls, acl, sentinel, cluster, secure_sentinel, secure_cluster, plain_sentinel]
   steps:
-    - {acquire: a, ttl: 2400, meta: web-1}
+    - {acquire: a, ttl: 2400, meta: web-1, wait: 30000}
     - info: {holders: [{owner: "${a.owner}", fence: "${a.fence}", meta: web-1, limit: 1}]}
     - {acquire: b, wait: 30000, pending: true}
     - info: {waiters: 1}
@@ -55,6 +55,15 @@
     - repeat: 60
       steps: [{result: w$i}]
     - connections: {below: 7} # Five, and one for the user's own client.
-    - close: main
-    - free: $k
-    - free: $k-59
+
+- name: every node of the cluster is replaced
+  servers: [lone_cluster]
+  steps:
+    - acquire: a
+    - release: a
+    - join_successor:
+    - use: main
+    - use: main
+    - kill_predecessor:
+    - {acquire: b, wait: 25000}
+    - release: b

@@ -4,6 +4,12 @@
   steps:
     - {acquire: a, wait: 600000, error: {kind: no_module, message: {contains: module is not loaded}}}
 
+- name: the module is older than the client
+  servers: [old_module]
+  steps:
+    - {acquire: a, wait: 600000, error: {kind: no_module, message: {contains: older than this client}}}
+    - free: $k
+
 - name: a server that cannot use its journal
   servers: [no_journal]
   steps:
@@ -15,6 +21,7 @@
     - {acquire: b, keys: [], wait: 600000, error: other}
     - {acquire: c, limit: 2, weight: 3, wait: 600000, error: other}
     - {acquire: d, keepalive: true, wait: 600000, error: other}
+    - {acquire: f, shared: true, limit: 2, wait: 600000, error: other}
     - free: $k
     - redis: SET $k data
     - {acquire: e, wait: 600000, error: {kind: other, message: {contains: WRONGTYPE}}}
@@ -33,3 +40,11 @@
     - {acquire: b, wait: 600000, pending: true}
     - info: {waiters: 1}
     - {acquire: c, wait: 600000, error: {kind: other, message: {contains: LOCKFULL}}}
+
+- name: a guarded write cannot pass for an option
+  steps:
+    - acquire: a
+    - {execute: a, command: [release, SET, $k-text, x], error: other}
+    - {execute: a, command: [FENCE, "1", SET, $k-text, x], error: other}
+    - {redis: EXISTS $k $k-text, expect: 1}
+    - release: a

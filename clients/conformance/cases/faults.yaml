@@ -44,11 +44,120 @@
     - release: a
     - result: b
 
-- name: a release that fails is reported
+- name: a release that fails is reported, and is retried until the server is back
   steps:
-    - acquire: a
+    - {acquire: a, ttl: 600000, wait: 30000}
+    - {acquire: kept, keys: [$k-2], ttl: 30000, max_hold: 600000, keepalive: true}
+    - {acquire: beside, keys: [$k-3], ttl: 30000, max_hold: 600000, keepalive: true}
     - proxy: refuse
+    - {release: kept, pending: true}
     - {release: a, error: release}
+    - {result: kept, error: release}
+    - proxy: mend
+    - info: null
+    - {info: null, key: $k-2}
+    - {redis: LOCK.LOG MATCH $k*, expect: []}
+    - release: beside
+
+- name: connections that die in silence cost neither a lease nor a release
+  steps:
+    - {acquire: a, ttl: 5000}
+    - renewed: $k
+    - proxy: die
+    - info: {holders: [{age: {above: 7000}}]}
+    - check: a
+    - proxy: die
+    - release: a
+    - free: $k
+
+- name: connections that die in silence do not use up a wait
+  steps:
+    - acquire: first
+    - release: first
+    - proxy: die
+    - {acquire: a, wait: 3000}
+    - {acquire: b, wait: 4500, pending: true}
+    - info: {waiters: 1}
+    - proxy: die
+    - redis: LOCK.RELEASE $k ${a.owner}
+    - result: b
+
+- name: a grant that comes after its caller gave up is released
+  steps:
+    - acquire: first
+    - release: first
+    - proxy: hang
+    - {acquire: a, ttl: 600000, wait: 1500, pending: true}
+    - proxy: holding
+    - retried_on_a_new_connection:
+    - proxy: mend
+    - result: a
+    - release: a
+    - info: null
+
+- name: a release does not queue behind grants and writes that wait for a replica
+  servers: [scratch_confirmed]
+  steps:
+    - redis: CONFIG SET lock.confirm-timeout 60000
+    - {acquire: a, wait: 30000}
+    - {acquire: writer, keys: [$k-w]}
+    - replicas: freeze
+    - {execute: writer, command: [INCRBY, $k-count, "1"], pending: true}
+    - {until: GET $k-count, expect: "1"}
+    - repeat: 10
+      steps: [{acquire: h$i, keys: [$k-$i], wait: 30000, pending: true}]
+    - {until: DBSIZE, expect: {above: 3}}
+    - release: a
+    - free: $k
+    - replicas: thaw
+    - result: writer
+    - repeat: 10
+      steps: [{result: h$i}]
+
+- name: a crowd of holds and writes outlasts replicas that stall
+  servers: [scratch_confirmed]
+  steps:
+    - repeat: 300
+      steps: [{acquire: h$i, keys: [$k-$i], ttl: 9000, wait: 30000, detached: true, pending: true}]
+    - repeat: 300
+      steps: [{result: h$i}]
+    - {info: {holders: [{age: {above: 2500}}]}, key: $k-0}
+    - replicas: freeze
+    - {info: {holders: [{age: {above: 3700}}]}, key: $k-0}
+    - replicas: thaw
+    - repeat: 300
+      steps: [{execute: h$i, command: [INCRBY, $k-count, "1"], pending: true}]
+    - repeat: 300
+      steps: [{result: h$i}]
+    - {info: {holders: [{age: {above: 9000}}]}, key: $k-299}
+    - repeat: 300
+      steps: [{check: h$i}, {release: h$i}]
+    - {redis: KEYS *, expect: [$k-count]}
+
+- name: a guarded write that waits for a replica while its primary is demoted runs once
+  servers: [scratch_confirmed]
+  steps:
+    - redis: CONFIG SET lock.confirm-timeout 60000
+    - {acquire: a, wait: 30000}
+    - replicas: freeze
+    - {execute: a, command: [INCRBY, $k-count, "1"], pending: true}
+    - {until: GET $k-count, expect: "1"}
+    - redis: REPLICAOF 127.0.0.1 $port
+    - redis: REPLICAOF NO ONE
+    - replicas: thaw
+    - {result: a, error: other}
+    - {redis: GET $k-count, expect: "1"}
+
+- name: a loosening that is not confirmed counts as done
+  servers: [scratch_confirmed]
+  steps:
+    - redis: CONFIG SET lock.confirm-timeout 300
+    - {acquire: a, wait: 30000}
+    - replicas: freeze
+    - {convert: a, shared: true, error: other}
+    - replicas: thaw
+    - info: {holders: [{limit: null}]}
+    - {acquire: b, inside: a, reentrant: true, error: {kind: {not: lost}}}
 
 - name: NOREPLICAS is waited out
   servers: [scratch]

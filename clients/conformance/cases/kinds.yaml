@@ -52,11 +52,24 @@
     - redis: LOCK.BREAK $k ALL
     - {convert: a, limit: 1, error: {kind: lost, reason: gone}}
 
+- name: renewals and writes follow the fence through conversions
+  steps:
+    - {acquire: a, shared: true, ttl: 2400}
+    - repeat: 3
+      steps:
+        - {convert: a, limit: 1, wait: 30000}
+        - renewed: $k
+        - {execute: a, command: [INCRBY, $k-count, "1"]}
+        - {convert: a, shared: true}
+    - release: a
+
 - name: re-entry
   steps:
     - {acquire: outer, reentrant: true}
     - {acquire: inner, inside: outer, reentrant: true, expect: {owner: "${outer.owner}", fence: "${outer.fence}"}}
     - {acquire: stranger, reentrant: true, error: busy}
+    - {convert: inner, shared: true, error: other}
+    - {redis: LOCK.ACQUIRE $k 60000 SHARED, expect: null}
     - release: inner
     - {redis: "LOCK.CHECK $k ${outer.owner}", expect: {above: 0}}
     - check: outer
@@ -112,3 +125,11 @@
     - release: a
     - result: b
     - {result: follower, expect: {meta: "host-b:80", fence: "${b.fence}"}}
+
+- name: a leader is found behind any number of older holders
+  steps:
+    - repeat: 120
+      steps: [{redis: LOCK.ACQUIRE $k 30000 SHARED}]
+    - {acquire: last, shared: true}
+    - {acquire: a, shared: true, meta: newest}
+    - {leader: follower, after: "${last.fence}", expect: {meta: newest, fence: "${a.fence}"}}

@@ -51,20 +51,38 @@
     - {result: a, error: cancelled}
     - info: null
 
-- name: closing releases holds and ends waits
+- name: closing ends waits, and running work keeps its lock until it ends
   steps:
     - redis: LOCK.ACQUIRE $k 60000 OWNER rival
-    - {acquire: a, keys: [$k-2]}
+    - {acquire: a, keys: [$k-2], ttl: 2400}
     - {lost: a, pending: true}
     - {acquire: b, wait: 600000, pending: true}
     - info: {waiters: 1}
-    - close: main
-    - free: $k-2
-    - {redis: LOCK.INFO $k, expect: {waiters: 0}}
+    - {close: main, timeout: 30000, pending: true}
     - {result: a, expect: {reason: closed}}
     - {result: b, error: closed}
-    - {release: a, error: {kind: lost, reason: closed}}
+    - info: {waiters: 0}
     - {acquire: c, error: closed}
+    - {info: {holders: [{age: {above: 3000}}]}, key: $k-2}
+    - {check: a, error: {kind: lost, reason: closed}}
+    - {execute: a, command: [SET, $k-text, last words]}
+    - unanswered: main
+    - release: a
+    - {result: main, expect: {complete: true}}
+    - free: $k-2
+
+- name: work that outlasts the closing is left to lapse, and never released
+  steps:
+    - {acquire: a, ttl: 2400}
+    - {acquire: kept, keys: [$k-2], ttl: 2400, max_hold: 600000, keepalive: true}
+    - mark:
+    - {close: main, expect: {complete: false}}
+    - elapsed: 2300
+    - {redis: EXISTS $k $k-2, expect: 2}
+    - {release: a, error: {kind: lost, reason: closed}}
+    - info: null
+    - {info: null, key: $k-2}
+    - {until: LOCK.LOG MATCH $k, expect: [{event: expired}]}
 
 - name: nested holds in opposite orders are a deadlock
   steps:

@@ -29,7 +29,7 @@ export class LockLostError extends LocksError {
   reason: LossReason = "gone";
 }
 
-/** The release failed, so the hold is left to lapse. */
+/** The server did not answer the release, which is retried until the hold would lapse. */
 export class LockReleaseError extends LocksError {
   override name = "LockReleaseError";
 }
@@ -44,6 +44,7 @@ export class LockUnsafeError extends LocksError {
   override name = "LockUnsafeError";
 }
 
+/** The server lacks the module, or has one that is older than this client. */
 export class ModuleNotLoadedError extends LocksError {
   override name = "ModuleNotLoadedError";
 }

@@ -1,16 +1,15 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
-import { onAbort } from "./abort.js";
-import { Claim } from "./claim.js";
+import { onAbort } from "./driver/abort.js";
+import { Call } from "./driver/call.js";
+import { Claim, type Ledger, SHORT_WAIT_MS } from "./driver/claim.js";
+import { Grant } from "./driver/grant.js";
+import { Hub } from "./driver/hub.js";
+import { findLeader } from "./driver/leader.js";
 import { blocks, Entry, outerGrants, outerOwners } from "./entry.js";
 import { LockClosedError, LockLostError } from "./errors.js";
-import { Grant } from "./grant.js";
-import { findLeader } from "./leader.js";
-import { keysOf, limitOf } from "./terms.js";
-import { Call, type Manner } from "./transport/call.js";
-import { Router } from "./transport/router.js";
-import { defer } from "./transport/time.js";
+import { checkOptions, keysOf, limitOf, OPTIONS } from "./protocol/terms.js";
 import type {
   Client,
+  CloseOptions,
   Hold,
   Key,
   Keys,
@@ -18,28 +17,24 @@ import type {
   LeaderOptions,
   LockOptions,
   LocksOptions,
-  WaitOptions,
 } from "./types.js";
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Takes locks with a client's settings, on connections of its own. */
 export class Locks implements AsyncDisposable {
   readonly #client: Client;
   readonly #prefix: string;
-  readonly #report: (error: Error) => void;
-  /** Each wait, with a promise of its end. */
-  readonly #waits = new Map<Call, Promise<void>>();
-  readonly #grants = new Set<Grant>();
-  #closing: Promise<void> | undefined;
-  #closed = false;
+  readonly #ledger: Ledger;
+  readonly #waits = new Set<Call>();
+  #isClosed = false;
 
-  constructor(
-    client: Client,
-    { prefix = "", onReleaseError = (error) => process.emitWarning(error) }: LocksOptions = {},
-  ) {
-    Router.of(client); // It refuses what is no client.
+  constructor(client: Client, options: LocksOptions = {}) {
+    checkOptions(options, OPTIONS.locks);
+    Hub.of(client); // It refuses what is no client.
     this.#client = client;
-    this.#prefix = prefix;
-    this.#report = onReleaseError;
+    this.#prefix = options.prefix ?? "";
+    this.#ledger = { claims: new Set(), report: options.onReleaseError ?? ((error) => process.emitWarning(error)) };
   }
 
   /**
@@ -74,96 +69,104 @@ export class Locks implements AsyncDisposable {
 
   /** Gives the holder whose fence is above `after`, or undefined if there is none within `waitMs`. */
   async leader(key: Key, options: LeaderOptions = {}): Promise<Leader | undefined> {
-    const router = Router.of(this.#client);
-    const keys = keysOf([key], router.adapter.keyPrefix, this.#prefix);
-    return await this.#wait(router, keys, options, {}, (call) =>
-      findLeader(call, keys[0] as Buffer, options.after ?? 0),
-    );
+    checkOptions(options, OPTIONS.leader);
+    const hub = Hub.of(this.#client);
+    const keys = keysOf([key], hub.adapter.keyPrefix, this.#prefix);
+    const call = new Call(hub, keys, options.waitMs ?? 0);
+    const end = this.#begin(call, options.signal);
+    try {
+      return await findLeader(call, keys[0] as Key, options.after ?? 0);
+    } finally {
+      end();
+    }
   }
 
-  /** Ends this object's waits, tells its holders, and releases. Rejects if a release fails. The client stays open. */
-  close(): Promise<void> {
-    return (this.#closing ??= this.#close());
+  /**
+   * Ends this object's waits, tells its holders, and waits until they have released. Gives whether they all have.
+   *
+   * Work that is still running keeps its lock. After `timeoutMs`, by default its `ttlMs`, that lock is left to lapse.
+   */
+  async close(options: CloseOptions = {}): Promise<boolean> {
+    checkOptions(options, OPTIONS.close);
+    const { timeoutMs } = options;
+    if (timeoutMs !== undefined && !(timeoutMs >= 0))
+      throw new RangeError(`timeoutMs must be 0 or more, not ${timeoutMs}`);
+    this.#isClosed = true;
+    for (const call of this.#waits) call.cancel(new LockClosedError("the Locks has been closed"));
+    for (const claim of this.#ledger.claims) claim.close?.(timeoutMs ?? claim.ttlMs);
+    const own = new Set((await outerGrants(undefined)).map(({ claim }) => claim));
+    const others = [...this.#ledger.claims].filter((claim) => !own.has(claim));
+    const ends = await Promise.all(others.map((claim) => endOf(claim, timeoutMs ?? claim.ttlMs)));
+    Hub.of(this.#client).closeWhenUnused();
+    return ends.every(Boolean);
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  async #close(): Promise<void> {
-    this.#closed = true;
-    for (const call of this.#waits.keys()) call.cancel(new LockClosedError("the Locks has been closed"));
-    const endings = [...this.#grants].map((grant) => {
-      grant.lease.lose("closed");
-      return grant.end(false);
-    });
-    await Promise.all(this.#waits.values());
-    const [failure, ...others] = (await Promise.all(endings)).flatMap((ending) => ending.failure ?? []);
-    Router.of(this.#client).closeIfUnused();
-    for (const other of others) this.#report(other);
-    if (failure) throw failure;
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.close();
   }
 
   async #enter(names: Keys, options: LockOptions): Promise<Entry> {
-    const router = Router.of(this.#client);
-    const keys = keysOf(names, router.adapter.keyPrefix, this.#prefix);
+    checkOptions(options, OPTIONS.lock);
+    const hub = Hub.of(this.#client);
+    const keys = keysOf(names, hub.adapter.keyPrefix, this.#prefix);
     const { inside } = options;
     limitOf(options); // It refuses two modes at once.
     if (inside !== undefined && !(inside instanceof Entry)) throw new TypeError("inside must be a hold");
-    const entry = await this.#wait(router, keys, options, { preferInbox: true }, async (call) => {
-      if (options.reentrant) {
-        await nextTurn();
-        call.throwIfCancelled();
-        const outer = outerGrants(inside).find((grant) => grant.covers(router, keys, options));
-        if (outer) return new Entry(outer, inside);
-      }
-      const claim = new Claim(router, keys, this.#report);
-      const granted = await claim.acquire(call, options, () => outerOwners(inside));
-      const done = router.use();
-      const grant = new Grant(claim, granted, options, () => {
-        this.#grants.delete(grant);
-        done();
-      });
-      this.#grants.add(grant);
-      if (this.#closed) {
-        grant.lease.lose("closed");
-        await grant.end(true);
-      }
-      return new Entry(grant, inside);
-    });
+    const call = new Call(hub, keys, options.waitMs ?? 0);
+    const end = this.#begin(call, options.signal);
+    let entry: Entry | undefined;
     try {
-      await entry.verify();
+      let grant = options.reentrant
+        ? (await outerGrants(inside)).find((it) => it.covers(hub, keys, options))
+        : undefined;
+      call.throwIfCancelled();
+      if (!grant) {
+        const claim = new Claim(hub, keys, options, this.#ledger);
+        grant = new Grant(claim, await claim.acquire(call, () => outerOwners(inside)), options);
+      }
+      entry = new Entry(grant, inside);
+      if (options.reentrant) await entry.verify();
+      else entry.check();
+      call.throwIfCancelled();
       return entry;
     } catch (error) {
-      await Entry.finish(entry, true);
+      if (entry) await Entry.finish(entry, true);
       throw error;
+    } finally {
+      end();
     }
   }
 
-  /** Runs a wait, which ends early if its signal aborts, or if this object or the client is closed. */
-  async #wait<T>(
-    router: Router,
-    keys: Buffer[],
-    { waitMs = 0, signal }: WaitOptions,
-    manner: Manner,
-    task: (call: Call) => Promise<T>,
-  ): Promise<T> {
-    const call = new Call(router, keys, waitMs, manner);
-    const clientClosed = (): void => call.cancel(new LockClosedError("the Redis client is closed"));
-    const stopListening = onAbort(signal, (reason) => call.cancel(reason));
-    if (this.#closed) call.cancel(new LockClosedError("the Locks has been closed"));
-    if (router.adapter.isClosed()) clientClosed();
-    const [done, ended] = [router.use(clientClosed), defer<undefined>()];
-    this.#waits.set(call, ended.promise);
-    try {
-      return await task(call);
-    } finally {
-      stopListening();
-      done();
+  /** Has the wait end early if its signal aborts, or if this object or the client is closed. */
+  #begin(call: Call, signal: AbortSignal | undefined): () => void {
+    const stopListening = signal && onAbort(signal, (reason) => call.cancel(reason));
+    if (this.#isClosed) call.cancel(new LockClosedError("the Locks has been closed"));
+    if (call.hub.adapter.isClosed()) call.onClientClosed();
+    call.hub.join(call);
+    this.#waits.add(call);
+    return () => {
+      stopListening?.();
+      call.hub.leave(call);
       this.#waits.delete(call);
-      ended.resolve(undefined);
-    }
+    };
   }
+}
+
+/** Gives whether the claim has ended in time. A wait that is being withdrawn gets a moment more. */
+function endOf(claim: Claim, timeoutMs: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const giveUp = (): void => {
+      claim.close?.(0);
+      resolve(false);
+    };
+    const timer = setTimeout(giveUp, Math.min(Math.max(timeoutMs, claim.close ? 0 : SHORT_WAIT_MS), LONGEST_TIMER_MS));
+    const { onEnd } = claim;
+    claim.onEnd = () => {
+      onEnd?.();
+      clearTimeout(timer);
+      resolve(true);
+    };
+  });
 }
 
 /** `Locks.withLock`, for a caller that has nothing to close. */

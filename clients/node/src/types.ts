@@ -58,6 +58,11 @@ export interface LeaderOptions extends WaitOptions {
   after?: number;
 }
 
+export interface CloseOptions {
+  /** How long work that is still running keeps its lock. Default: that lock's `ttlMs`. */
+  timeoutMs?: number;
+}
+
 export interface Leader {
   meta: string;
   fence: number;
@@ -70,7 +75,7 @@ export interface Hold extends AsyncDisposable {
   readonly fence: number;
   /** With `seats`: `weight` numbers below `limit` that no other hold has. */
   readonly seats: readonly number[];
-  /** Aborts with a LockLostError once the hold is gone, or has only a fifth of `ttlMs` left. */
+  /** Aborts with a LockLostError once the hold is gone or has only a fifth of `ttlMs` left, or its `Locks` is closing. */
   readonly signal: AbortSignal;
   /** Throws LockLostError if the work must stop. It reads the clock, so it is right even in code that never yields. */
   readonly check: () => void;

@@ -8,7 +8,7 @@ import { FOR_EVER, NEWEST, testWith, until } from "./support.js";
 
 for (const [closes, libraries, outcome] of [
   ["client", LIBRARIES, "done,LockClosedError"],
-  ["locks", NEWEST, "LockLostError,LockClosedError"],
+  ["locks", NEWEST, "done,LockClosedError"],
 ] as const) {
   testWith([...libraries], `a TERM handler closes the ${closes} inside a hold`, async ({ library, server }) => {
     const release = await server.occupy("taken");
@@ -36,10 +36,12 @@ testWith(NEWEST, "closing the client closes the connections that copied it", asy
 testWith(["ioredis"], "closing one Locks leaves another on the same client alone", async ({ t, library, server }) => {
   const { client, locks } = await server.connect(t, library);
   const other = new Locks(client);
-  await other.acquire("job");
+  const work = other.withLock("job", {}, ({ signal }) => once(signal, "abort"));
+  await until(() => server.admin.exists("job"));
   const waiter = locks.acquire("job", FOR_EVER);
   await server.queued("job");
   await other[Symbol.asyncDispose]();
+  await work;
   (await waiter).check();
 });
 
@@ -60,6 +62,5 @@ testWith(["ioredis"], "a release that fails is reported", async ({ t, library, s
     ["a", "c", "a"],
   );
   assert((await warning)[0] instanceof LockReleaseError);
-  await locks.acquire("d");
-  await assert.rejects(locks.close(), LockReleaseError);
+  await assert.rejects((await locks.acquire("d")).release(), LockReleaseError);
 });

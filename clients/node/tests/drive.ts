@@ -2,8 +2,9 @@
 
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import type { Redis } from "ioredis";
 import * as leaselock from "leaselock";
-import { connect, type Settings } from "./libraries.js";
+import { connect, type Connected, type Settings } from "./libraries.js";
 
 interface Request extends Settings {
   id: number;
@@ -20,15 +21,20 @@ interface Request extends Settings {
   max_hold?: number;
   keepalive?: boolean;
   inside?: string;
-  // These have the package's own names, as do `weight`, `seats`, `meta`, `legacy` and `reentrant`.
+  timeout?: number;
   shared?: boolean;
   limit?: number;
+  weight?: number;
+  seats?: boolean;
+  meta?: string;
+  legacy?: boolean;
+  reentrant?: boolean;
   after?: number;
   now?: boolean;
 }
 
 const library = process.argv[2] ?? "ioredis";
-const clients = new Map<string, { locks: leaselock.Locks; disconnect: () => unknown }>();
+const clients = new Map<string, Connected & { locks: leaselock.Locks }>();
 const holds = new Map<string | undefined, leaselock.Hold>();
 const waits = new Map<string, AbortController>();
 
@@ -59,14 +65,16 @@ const OPS: Record<string, (request: Request) => unknown> = {
     });
     clients.set(request.client, {
       locks: new leaselock.Locks(client, own ? {} : { prefix: request.prefix }),
+      client,
       disconnect,
     });
   },
   async acquire(request) {
+    const { shared, limit, weight, seats, meta, legacy, reentrant } = request;
     const controller = new AbortController();
     waits.set(request.hold, controller);
     const hold = await get(clients, request.client).locks.acquire(request.keys, {
-      ...request,
+      ...{ shared, limit, weight, seats, meta, legacy, reentrant },
       ttlMs: request.ttl,
       waitMs: request.wait,
       minHoldMs: request.min_hold,
@@ -76,10 +84,14 @@ const OPS: Record<string, (request: Request) => unknown> = {
       signal: controller.signal,
     });
     holds.set(request.hold, hold);
+    waits.delete(request.hold);
     return { owner: hold.owner, fence: hold.fence, seats: hold.seats };
   },
-  cancel: ({ hold }) => get(waits, hold).abort(),
-  release: ({ hold, now }) => get(holds, hold).release({ now }),
+  cancel: ({ hold }) => waits.get(hold)?.abort(),
+  release: ({ hold, now }) =>
+    get(holds, hold)
+      .release({ now })
+      .finally(() => holds.delete(hold)),
   convert: async ({ hold, shared, limit, wait }) => ({
     fence: await get(holds, hold).convert({ shared, limit, waitMs: wait }),
   }),
@@ -92,9 +104,10 @@ const OPS: Record<string, (request: Request) => unknown> = {
   },
   leader: async ({ client, key, after, wait }) =>
     (await get(clients, client).locks.leader(key, { after, waitMs: wait })) ?? { meta: null, fence: null },
-  async close({ client }) {
+  use: async ({ client, key }) => void (await (get(clients, client).client as unknown as Redis).get(key)),
+  async close({ client, timeout }) {
     const { locks, disconnect } = get(clients, client);
-    await locks.close().finally(disconnect);
+    return { complete: await locks.close({ timeoutMs: timeout }).finally(disconnect) };
   },
 };
 

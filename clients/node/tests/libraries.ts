@@ -19,6 +19,7 @@ export interface Settings {
   username?: string;
   password?: string;
   ca?: string;
+  plain_sentinels?: boolean;
   addressMap?: Record<string, { host: string; port: number }>;
   /** More of the library's own options. */
   extra?: object;
@@ -39,7 +40,9 @@ export async function connect(library: string, settings: Settings): Promise<Conn
 function ioredis(library: typeof Ioredis, settings: Settings): Connected {
   const { mode, host, port, protocol = 2, service, db, username, password, ca, extra } = settings;
   const options = { protocol, db, username, password, tls: ca ? { ca: readFileSync(ca) } : undefined, ...extra };
-  const sentinelTls = ca ? { sentinelTLS: options.tls, enableTLSForSentinelMode: true } : {};
+  const sentinelTls = ca
+    ? { sentinelTLS: settings.plain_sentinels ? undefined : options.tls, enableTLSForSentinelMode: true }
+    : {};
   const group = mode === "sentinel" ? { sentinels: [{ host, port }], name: service, ...sentinelTls } : {};
   const client =
     mode === "cluster"
@@ -62,7 +65,7 @@ async function nodeRedis(library: typeof NodeRedis, settings: Settings): Promise
             name: service,
             sentinelRootNodes: [{ host, port }],
             nodeClientOptions: options,
-            sentinelClientOptions: { socket },
+            sentinelClientOptions: settings.plain_sentinels ? {} : { socket },
           })
         : library.createClient({ RESP, ...options, ...extra });
   (client as NodeJS.EventEmitter).on("error", ignore);

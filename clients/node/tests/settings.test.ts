@@ -104,3 +104,44 @@ testWith(NEWEST, "a release does not wait behind a grant that replicas must conf
   replica.process.kill("SIGCONT");
   await unconfirmed;
 });
+
+testWith(["ioredis"], "a misspelt option is an error, and takes nothing", async ({ t, library, server }) => {
+  const { client, locks } = await server.connect(t, library);
+  const misspelt = (options: object) => options as never;
+  assert.throws(() => new Locks(client, misspelt({ keyPrefix: "a" })), /keyPrefix/);
+  await assert.rejects(locks.acquire("job", misspelt({ ttl: 5 })), /ttl/);
+  await assert.rejects(locks.withLock("job", misspelt({ keepalive: true }), String), /keepalive/);
+  await assert.rejects(locks.leader("job", misspelt({ wait: 5 })), /wait/);
+  await assert.rejects(locks.close(misspelt({ timeout: 5 })), /timeout/);
+  assert.equal(await server.admin.dbsize(), 0);
+  await locks.withLock("job", {}, (hold) => assert.rejects(hold.convert(misspelt({ share: true })), /share/));
+});
+
+testWith(["redis", "redis-oldest"], "views of one client share its connections", async ({ t, library, server }) => {
+  const { client } = await server.connect(t, library);
+  const before = await server.count("stats", "total_connections_received");
+  for (let i = 0; i < 50; i++) {
+    const view = (client as ReturnType<typeof createClient>).withCommandOptions({ asap: true });
+    await new Locks(view).withLock("job", {}, String);
+  }
+  assert((await server.count("stats", "total_connections_received")) - before <= 5);
+});
+
+testWith(["redis"], "streaming credentials are followed, and no link leaks them", async ({ t, library, server }) => {
+  await server.admin.call("ACL", "SETUSER", "app", "on", ">first", "~*", "+@all");
+  let [subscriptions, password] = [0, "first"];
+  const subscribe = async () => (subscriptions++, [{ username: "app", password }, { dispose: () => subscriptions-- }]);
+  const credentialsProvider = { type: "streaming-credentials-provider", subscribe, onReAuthenticationError: String };
+  const { locks } = await server.connect(t, library, { extra: { credentialsProvider } });
+  for (let i = 0; i < 10; i++) {
+    password = `token-${i}`;
+    await server.admin.call("ACL", "SETUSER", "app", "resetpass", `>${password}`);
+    await server.admin.call("CLIENT", "KILL", "USER", "app");
+    await locks.withLock("job", FOR_EVER, String);
+  }
+  // The user's own client has one for each of its connections, and node-redis keeps those of the dead ones.
+  const withLinks = subscriptions;
+  await locks.close();
+  await until(() => subscriptions < withLinks);
+  assert(withLinks - subscriptions <= 5 && subscriptions <= 11, `${withLinks}, then ${subscriptions}`);
+});

@@ -116,7 +116,7 @@ export class Server {
   async connect(t: TestContext, library: string, settings: Partial<Settings> = {}, options: LocksOptions = {}) {
     const { client, disconnect } = await connect(library, { host: HOST, port: this.port, ...settings });
     const locks = new Locks(client, options);
-    t.after(() => locks.close().then(disconnect, disconnect));
+    t.after(() => locks.close({ timeoutMs: 0 }).then(disconnect, disconnect));
     return { client, locks, disconnect };
   }
 }

@@ -4,6 +4,7 @@ Each outermost hold has a thread or a task of its own, on which the calls from i
 """
 
 import asyncio
+import functools
 import inspect
 import json
 import os
@@ -17,7 +18,7 @@ import leaselock
 
 THREADS = sys.argv[1] == "threads"
 library, package = (redis, leaselock) if THREADS else (redis.asyncio, leaselock.asyncio)
-TIMES = {"ttl", "wait", "min_hold", "max_hold"}
+TIMES = {"ttl", "wait", "min_hold", "max_hold", "timeout"}
 KINDS = {
     leaselock.LockDeadlockError: "deadlock",
     leaselock.LockBusyError: "busy",
@@ -61,6 +62,7 @@ async def anywhere(function):
 
 class Client:
     def __init__(self, connection, prefix):
+        self.connection = connection
         self.main = package.Locks(connection, prefix)
         self.others, self.make = [], lambda: package.Locks(connection, prefix)
 
@@ -72,7 +74,9 @@ class Client:
         return self.others[-1]
 
 
-async def connect(client, mode, host, port, protocol, service=None, ca=None, prefix="", **settings):
+async def connect(
+    client, mode, host, port, protocol, service=None, ca=None, prefix="", plain_sentinels=False, **settings
+):
     settings["decode_responses"] = True
     if redis.VERSION >= (5,):
         settings["protocol"] = protocol
@@ -80,19 +84,23 @@ async def connect(client, mode, host, port, protocol, service=None, ca=None, pre
     settings |= tls
     if mode == "sentinel":
         # A connection that skipped discovery would use this address, and find no locks there.
-        group = library.Sentinel([(host, port)], sentinel_kwargs=tls, **settings)
+        group = library.Sentinel([(host, port)], sentinel_kwargs={} if plain_sentinels else tls, **settings)
         connection = group.master_for(service, host=host, port=port)
     else:
         connection = (library.RedisCluster if mode == "cluster" else library.Redis)(host=host, port=port, **settings)
     clients[client] = Client(connection, prefix)
 
 
-async def acquire(client, hold, keys, inside=None, **options):
+async def acquire(client, hold, keys, inside=None, detached=False, **options):
     loop, losses[hold] = asyncio.get_running_loop(), asyncio.Event()
-    locks = clients[client].for_one_wait() if options.get("wait") else clients[client].main
+    locks = clients[client].for_one_wait() if options.get("wait") and not detached else clients[client].main
+    options["on_lost"] = lambda: loop.call_soon_threadsafe(losses[hold].set)
+    if detached:
+        held = holds[hold] = await anywhere(lambda: clients[client].main.acquire(keys, **options))
+        return {"owner": held.owner, "fence": held.fence, "seats": held.seats}
     caller = callers[hold] = callers[inside] if inside else Caller()
-    cancels[hold] = locks.close if THREADS else caller.task.cancel
-    block = locks.hold(keys, on_lost=lambda: loop.call_soon_threadsafe(losses[hold].set), **options)
+    cancels[hold] = functools.partial(locks.close, 0) if THREADS else caller.task.cancel
+    block = locks.hold(keys, **options)
     try:
         held = holds[hold] = await caller.call(block.__enter__ if THREADS else block.__aenter__)
     except leaselock.LockClosedError:
@@ -107,7 +115,12 @@ async def cancel(hold):
 
 
 async def release(hold, now=False):
-    await anywhere(lambda: holds[hold].release(now=now))
+    try:
+        await anywhere(lambda: holds[hold].release(now=now))
+    finally:
+        if hold not in callers:
+            del holds[hold]
+            losses.pop(hold).set()
 
 
 async def convert(hold, **options):
@@ -123,9 +136,10 @@ async def check(hold):
 
 
 async def lost(hold):
+    held = holds[hold]
     await losses[hold].wait()
     try:
-        holds[hold].check()
+        held.check()
     except leaselock.LockLostError as error:
         return {"reason": error.reason}
 
@@ -135,10 +149,14 @@ async def leader(client, key, **options):
     return found._asdict() if found else {"meta": None, "fence": None}
 
 
-async def close(client):
-    others, clients[client].others = clients[client].others, None
-    for locks in [*others, clients[client].main]:
-        await anywhere(locks.close if THREADS else locks.aclose)
+async def use(client, key):
+    await anywhere(lambda: clients[client].connection.get(key))
+
+
+async def close(client, timeout=None):
+    others, clients[client].others = clients[client].others or [], None
+    closers = [locks.close if THREADS else locks.aclose for locks in [*others, clients[client].main]]
+    return {"complete": all(await asyncio.gather(*(anywhere(functools.partial(it, timeout)) for it in closers)))}
 
 
 async def answer(id, op, **fields):
@@ -152,6 +170,7 @@ async def answer(id, op, **fields):
 
 
 async def main():
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1000))
     async with asyncio.TaskGroup() as answers:
         while line := await asyncio.to_thread(sys.stdin.readline):
             answers.create_task(answer(**json.loads(line)))

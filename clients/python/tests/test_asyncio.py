@@ -22,8 +22,8 @@ def in_a_loop(test):
     @functools.wraps(test)
     def run(server):
         async def main():
-            async with Locks(Redis(host=HOST, port=server.port)) as locks:
-                await test(server, locks)
+            await test(server, locks := Locks(Redis(host=HOST, port=server.port)))
+            await locks.aclose(timeout=0)
 
         asyncio.run(main())
 

@@ -46,12 +46,25 @@ def test_holders_and_waiters_of_both_kinds_follow_a_failover(spawn):
 
 
 @pytest.mark.filterwarnings("ignore:Unclosed")
-def test_a_crowd_on_a_new_asyncio_client_reads_the_slots_once(cluster):
+def test_a_crowd_works_on_an_asyncio_client_that_has_not_read_the_slots(cluster):
     async def main():
         locks = leaselock.asyncio.Locks(redis.asyncio.RedisCluster(HOST, cluster[0].port))
-        await asyncio.gather(*(locks.acquire(f"crowd-{i}") for i in range(200)))
-        await locks.aclose()
+        holds = await asyncio.gather(*(locks.acquire(f"crowd-{i}") for i in range(200)))
+        assert all(node.admin.keys("crowd-*") for node in cluster)
+        await asyncio.gather(*(hold.release() for hold in holds))
 
-    before = sum(node.calls("cluster|slots") for node in cluster)
     asyncio.run(main())
-    assert sum(node.calls("cluster|slots") for node in cluster) == before + 1
+
+
+def test_a_lock_that_retries_leaves_the_users_connections_alone(spawn):
+    with start_cluster() as nodes:
+        client, node = redis.RedisCluster(HOST, nodes[0].port), node_of(nodes, "job")
+        before = client.client_id(target_nodes=client.get_node_from_key("job"))
+        node.admin.config_set("min-replicas-to-write", 1)
+        node.admin.config_resetstat()
+        waiter = spawn(leaselock.Locks(client).acquire, "job", wait=PATIENCE_S)
+        wait_until(lambda: node.admin.info("stats")["total_error_replies"] > 12)
+        node.admin.config_set("min-replicas-to-write", 0)
+        waiter.result().release()
+        assert client.client_id(target_nodes=client.get_node_from_key("job")) == before
+        assert node.calls("cluster|slots") == 0

@@ -34,7 +34,7 @@ def test_the_five_jobs_on_a_cluster(cluster, capsys):
 
 
 @pytest.mark.parametrize(
-    ("language", "folder"), [("ts", "clients/node"), ("java", "clients/java"), ("rust", "crates/client")]
+    ("language", "folder"), [("ts", "clients/node"), ("java", "clients/java"), ("rust", "clients/rust")]
 )
 def test_the_other_languages_are_as_in_the_readmes_that_their_tests_run(language, folder):
     def shown(snippet):

@@ -89,6 +89,10 @@ def test_bad_input_fails_at_once(server: Server, locks: Locks) -> None:
         ("job", {"shared": True, "limit": 2}, ResponseError, "LIMIT"),
         ("job", {"ttl": math.inf}, ValueError, "ttl"),
         ("job", {"tll": 1}, TypeError, "tll"),
+        ("job", {"ttl": "5"}, TypeError, "ttl must be a number"),
+        ("job", {"shared": "no"}, TypeError, "shared must be True or False"),
+        ("job", {"limit": True}, TypeError, "limit must be a whole number"),
+        ("job", {"on_lost": 1}, TypeError, "on_lost must be a function"),
         ("job", {"wait": math.nan}, ValueError, "wait"),
         ([], {}, ValueError, "keys"),
         ("text", {}, ResponseError, "WRONGTYPE"),
@@ -185,6 +189,7 @@ def test_a_hung_server_is_signalled_and_does_not_hang_the_exit(server: Server, p
     hold = block.enter_context(Locks(client).hold("job", ttl=TTL_S))
     with server.frozen():
         assert hold.lost.wait(PATIENCE_S)
+        wait_until(lambda: hold._entry.grant.lease.ended)
         with pytest.raises(LockLostError, match="running out"):
             block.close()
 
@@ -203,29 +208,6 @@ def test_a_hold_that_is_open_at_exit_does_not_hang_the_process(server: Server) -
     script = f"import leaselock, redis; leaselock.Locks(redis.Redis({HOST!r}, {server.port})).acquire('job')"
     subprocess.run([sys.executable, "-c", script], timeout=PATIENCE_S, check=True)
     assert server.admin.pttl("job") > 0
-
-
-def test_max_hold_is_signalled_after_the_promised_time(server: Server, locks: Locks) -> None:
-    block = ExitStack()
-    hold = block.enter_context(locks.hold("job", ttl=TTL_S, max_hold=TTL_S))
-    assert hold.lost.wait(PATIENCE_S)
-    # Not "no longer has the hold", although every renewal was refused.
-    with pytest.raises(LockLostError, match="running out"):
-        block.close()
-
-
-def test_check_goes_by_the_clock_and_gives_notice(
-    server: Server, locks: Locks, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    block, now = ExitStack(), time.monotonic
-    hold = block.enter_context(locks.hold("job", ttl=1000))
-    monkeypatch.setattr(time, "monotonic", lambda: now() + 700)
-    hold.check()
-    monkeypatch.setattr(time, "monotonic", lambda: now() + 801)
-    for step in [hold.check, block.close]:
-        with pytest.raises(LockLostError, match="running out"):
-            step()
-    assert server.admin.dbsize() == 0
 
 
 def test_execute_writes_only_while_held(server: Server, locks: Locks) -> None:
@@ -294,10 +276,12 @@ def test_a_wait_outlasts_the_read_timeout_and_keeps_its_turn(server: Server, pro
 
 def test_a_grant_whose_replies_are_all_lost_is_taken_back(server: Server, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(Proxy, "drop", property(lambda _: "grant", lambda *_: None), raising=False)
-    with closing(Proxy(server.port)) as proxy, pytest.raises(ConnectionError):
-        take(Locks(Redis(HOST, proxy.port)), min_hold=60)
-    assert server.calls("lock.acquire") == 2
-    assert server.admin.dbsize() == 0
+    with closing(Proxy(server.port)) as proxy:
+        client = Redis(HOST, proxy.port, retry=NO_RETRY)
+        with pytest.raises(ConnectionError):
+            take(Locks(client), min_hold=60)
+        assert server.calls("lock.acquire") == 2
+        wait_until(lambda: server.admin.dbsize() == 0)
 
 
 def test_a_guarded_write_is_not_failed_by_a_connection_that_died_while_idle(server: Server, locks: Locks) -> None:

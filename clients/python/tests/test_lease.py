@@ -2,74 +2,94 @@
 
 import heapq
 import itertools
-import os
 import random
-from types import SimpleNamespace
 
 import pytest
-from redis import ConnectionError
 
-from leaselock._core import lease as rules
-from leaselock._core.claim import Claim
+from leaselock._protocol.lease import Lease
 
 TTL_S = 3.0
 
 
 class World:
-    def __init__(self, monkeypatch, seed, faults, max_hold):
-        self.dice, self.faults, self.max_hold = random.Random(seed), faults, max_hold
-        self.now, self.ends_at, self.told_at, self.renewals = 0.0, TTL_S, [], 0
+    def __init__(self, seed, faults=0.0, max_hold=1e9, ttl=TTL_S, grace=1e9):
+        self.dice, self.faults, self.max_hold, self.grace = random.Random(seed), faults, max_hold, grace
+        self.now, self.ends_at, self.told_at, self.renewals = 0.0, ttl, None, 0
         self.agenda, self.order = [], itertools.count()
-        monkeypatch.setattr(rules, "time", SimpleNamespace(monotonic=lambda: self.now))
-        monkeypatch.setattr(rules.Renewer, "of", lambda *_: self)
-        claim = Claim(SimpleNamespace(io=self, pid=os.getpid()), (b"job",), "me")
-        self.lease = rules.Lease(claim, None, int(TTL_S * 1000), TTL_S, False, lambda: self.told_at.append(self.now))
-        self.lease.review()
+        self.lease = Lease(ttl, False, ttl)
+        self.review()
 
     def later(self, delay, work):
-        alarm = [self.now + max(delay, 1e-9), next(self.order), work]
-        heapq.heappush(self.agenda, alarm)
-        return SimpleNamespace(cancel=lambda: alarm.__setitem__(2, lambda: None))
+        heapq.heappush(self.agenda, (self.now + max(delay, 1e-9), next(self.order), work))
 
     def delay(self):
         return self.dice.uniform(0, TTL_S if self.dice.random() < self.faults else 0.05)
 
-    def add(self, lease):
-        """A renewal, whose request and reply may each be slow, and whose reply may be lost."""
+    def review(self):
+        if self.lease.review(self.now):
+            self.renew()
+        if self.lease.told and self.told_at is None:
+            self.told_at = self.now
+        if not self.lease.ended:
+            at = self.lease.review_at
+            self.later(at - self.now, lambda: at == self.lease.review_at and self.review())
+
+    def renew(self):
+        """Its request and its reply may each be slow, and its reply may be lost."""
         sent_at = self.now
         self.renewals += 1
 
         def arrive():
             if self.now < self.ends_at:
-                self.ends_at = min(self.now + TTL_S, self.max_hold)
-            reply = max(0, int((self.ends_at - self.now) * 1000))
-            answer = ConnectionError() if self.dice.random() < self.faults else reply
-            self.later(self.delay(), lambda: lease.renewed(sent_at, answer))
+                self.ends_at = max(self.ends_at, min(self.now + min(self.lease.ttl, self.grace), self.max_hold))
+            valid = max(0, self.ends_at - self.now)
+            self.later(self.delay(), lambda: answer(valid))
+
+        def answer(valid):
+            if self.dice.random() < self.faults:
+                self.lease.retry(self.now)
+            elif not self.lease.ended:
+                self.lease.renewed(sent_at, valid)
+            self.review()
 
         self.later(self.delay(), arrive)
 
-    def run(self, until):
+    def run(self, until, notice=TTL_S / 5):
         while self.agenda and self.now < until:
             self.now, _, work = heapq.heappop(self.agenda)
             work()
-            assert self.told_at or self.now <= self.ends_at - TTL_S / 5 + 1e-6, "the holder was not told in time"
+            assert self.told_at or self.now <= self.ends_at - notice + 1e-6, "the holder was not told in time"
+            assert self.lease.deadline <= self.ends_at + 1e-6
+        return self
 
 
-def test_the_holder_is_told_once_and_a_fifth_of_the_ttl_before_the_end(monkeypatch):
-    worlds = []
-    for seed in range(300):
-        worlds.append(World(monkeypatch, seed, faults=0.1, max_hold=1e9))
-        worlds[-1].run(until=20)
-    assert {len(world.told_at) for world in worlds} == {0, 1}
+def test_the_holder_is_told_a_fifth_of_the_ttl_before_the_end_and_may_still_keep_its_lock():
+    worlds = [World(seed, faults=0.1).run(until=20) for seed in range(300)]
+    outcomes = {(world.lease.told, world.lease.ended) for world in worlds}
+    assert outcomes >= {(None, None), ("expired", None), ("expired", "expired")}
 
 
-def test_a_healthy_hold_lasts_with_three_renewals_a_ttl(monkeypatch):
-    world = World(monkeypatch, 0, faults=0, max_hold=1e9)
-    world.run(until=100 * TTL_S)
-    assert (world.told_at, world.renewals) == ([], pytest.approx(300, abs=1))
+def test_a_healthy_hold_lasts_with_three_renewals_a_ttl():
+    world = World(0).run(until=100 * TTL_S)
+    assert (world.told_at, world.renewals) == (None, pytest.approx(300, abs=1))
 
 
-def test_a_max_hold_of_four_seconds_lasts_for_three_point_four(monkeypatch):
-    world = World(monkeypatch, 0, faults=0, max_hold=4)
-    world.run(until=10)
-    assert (world.told_at, world.lease.lost) == ([pytest.approx(3.4, abs=0.06)], "expired")
+def test_a_max_hold_of_four_seconds_is_told_at_three_point_four_and_takes_few_renewals():
+    world = World(0, max_hold=4).run(until=10)
+    assert (world.told_at, world.lease.told) == (pytest.approx(3.4, abs=0.06), "expired")
+    assert world.renewals < 12
+
+
+def test_a_long_hold_goes_on_while_the_server_grants_only_a_grace_at_a_time():
+    assert World(0, ttl=100, grace=30).run(until=1000, notice=6).told_at is None
+
+
+@pytest.mark.parametrize(
+    ("ended_at", "is_whole", "loss"),
+    [(2.9, True, None), (3.1, True, None), (2.9, None, None), (3.1, None, "expired"), (2.9, False, "gone")],
+)
+def test_the_release_says_whether_the_work_was_covered(ended_at, is_whole, loss):
+    lease = Lease(TTL_S, False, TTL_S)
+    lease.review(2.5)
+    lease.end("released")
+    assert (lease.told, lease.loss_at_release(ended_at, is_whole)) == ("expired", loss)

@@ -12,7 +12,7 @@ from redis.exceptions import LockError, LockNotOwnedError
 
 import leaselock
 from leaselock import RedisLock
-from leaselock._core import tokens
+from leaselock import _tokens as tokens
 from proxy import Proxy
 from servers import HOST, PATIENCE_S, wait_until
 
@@ -176,7 +176,7 @@ def test_it_and_redis_pys_lock_exclude_each_other(server, ours, spawn):
     old.acquire()
     assert (lock.locked(), lock.acquire(blocking=False)) == (True, False)
     waiter = spawn(lock.acquire)
-    wait_until(lambda: server.calls("lock.acquire") == 3)
+    wait_until(lambda: server.calls("lock.acquire") >= 2 and server.admin.info("lock")["lock_waiters"])
     old.release()
     assert waiter.result()
     assert not old.acquire(blocking=False)

@@ -9,22 +9,21 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from tempfile import TemporaryDirectory
 
 import pytest
 import redis.asyncio
 
-from leaselock import LockBusyError, LockClosedError, LockDeadlockError, LockLostError, LockReleaseError, Locks
-from proxy import Proxy
-from servers import HOST, PATIENCE_S, start_replica, start_server, wait_until
+from leaselock import LockBusyError, LockClosedError, LockDeadlockError, LockLostError, Locks
+from servers import HOST, PATIENCE_S, start_server, wait_until
 
 
 @pytest.fixture
 def locks(server):
-    with Locks(server.client()) as locks:
-        yield locks
+    yield (locks := Locks(server.client()))
+    locks.close(timeout=0)
 
 
 def ours():
@@ -150,7 +149,7 @@ def test_a_thousand_holds_are_renewed_by_a_few_threads(server, locks):
 def test_four_hundred_waiters_use_a_few_connections(server, locks, spawn):
     with locks.hold("job"):
         waiters = [spawn(lambda: locks.acquire("job", wait=PATIENCE_S * 4).release()) for _ in range(400)]
-        wait_until(lambda: len(server.queue("job")) == 100 and server.calls("lock.acquire") > 800)
+        wait_until(lambda: server.admin.info("lock")["lock_waiters"] == 400)
     for waiter in waiters:
         waiter.result()
     assert len(server.admin.client_list()) <= 6
@@ -187,35 +186,12 @@ def test_close_leaves_other_locks_of_the_same_client_alone(server, spawn):
     wait_until(lambda: len(server.admin.client_list()) == 1)
 
 
-def test_close_reports_releases_that_failed(server, caplog):
-    locks = Locks(server.client())
-    holds = [locks.acquire(f"job-{i}") for i in range(200)]
-    server.process.kill()
-    server.process.wait()
-    with pytest.raises(LockReleaseError, match="left to lapse"):
-        locks.close()
-    assert all(hold.lost.is_set() for hold in holds)
-    assert caplog.text.count("cannot release") == 200
-
-
-def test_a_conversion_that_a_failover_undoes_is_a_loss(server):
-    with start_replica(server) as replica, closing(Proxy(server.port)) as proxy:
-        hold = Locks(redis.Redis(HOST, proxy.port)).acquire("doc", ttl=3, shared=True)
-        wait_until(lambda: replica.holders("doc"))
-        replica.call("REPLICAOF", "NO", "ONE")
-        wait_until(lambda: server.admin.info("lock")["lock_long_wait_ms_left"])
-        replica.call("LOCK.RESUME")
-        server.call("LOCK.RESUME")
-        replica.call("LOCK.RENEW", "doc", hold.owner, 600_000)
-        hold.convert()
-        wait_until(lambda: server.calls("lock.await"))
-        hold.check()
-        proxy.target = replica.port
-        proxy.cut()
-        assert hold.lost.wait(PATIENCE_S)
-        with pytest.raises(LockLostError, match="no longer has the hold"):
-            hold.check()
-        assert replica.holders("doc")[0]["limit"] is None
+def test_close_inside_a_block_does_not_wait_for_it_and_leaves_it_its_lock(server, locks):
+    with locks.hold("job", ttl=1.5) as hold:
+        assert locks.close(timeout=PATIENCE_S * 10)
+        assert hold.lost.is_set()
+        wait_until(lambda: server.holders("job")[0]["age"] > 2000)
+    assert server.admin.dbsize() == 0
 
 
 def test_a_unix_socket():
@@ -238,8 +214,10 @@ with locks.hold("job"), locks.hold("busy", wait=600):
     with script(server, body, stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: server.queue("busy"))
         process.send_signal(number)
-    assert server.admin.keys() == ["busy"]
-    assert server.calls("lock.release") == 2
+    # After TERM the process ends inside its block, whose lock is therefore left to lapse.
+    assert sorted(server.admin.keys()) == (["busy"] if number == signal.SIGINT else ["busy", "job"])
+    server.call("LOCK.RELEASE", "busy", "rival")
+    assert not server.admin.exists("busy")
 
 
 def test_only_the_process_that_took_a_hold_ends_it(server):

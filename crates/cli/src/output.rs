@@ -3,11 +3,11 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+pub use leaselock::servers::escape;
 use serde_json::{Map, Value};
 use tabwriter::TabWriter;
 
 use crate::failure::Result;
-pub use crate::server::escape;
 
 #[derive(clap::Args)]
 pub struct Format {

@@ -1,11 +1,10 @@
 //! What `LOCK.INFO` and `LOCK.LOG` say, and its JSON form.
 
+use leaselock::servers::{Fields, Result, Servers, decode};
 use redis::Value as Reply;
 use serde_json::{Value, json};
 
-use crate::failure::Result;
 use crate::output::{cell, counted, duration, escape, object, object_with_nulls};
-use crate::server::{Deployment, Fields, decode};
 
 pub struct Lock {
     pub key: Vec<u8>,
@@ -63,8 +62,8 @@ impl Lock {
     }
 
     /// `None` if nothing holds or waits.
-    pub fn fetch(deployment: &mut Deployment, key: &[u8], count: u32) -> Result<Option<Self>> {
-        Self::parse(key, deployment.call(&Self::request(key, count))?)
+    pub fn fetch(servers: &Servers, key: &[u8], count: u32) -> Result<Option<Self>> {
+        Self::parse(key, servers.call(key, &Self::request(key, count))?)
     }
 
     pub fn parse(key: &[u8], reply: Reply) -> Result<Option<Self>> {

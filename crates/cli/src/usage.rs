@@ -3,12 +3,13 @@
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
 
-use crate::args::Cli;
+use crate::args::{Action, Cli};
 use crate::failure::{Kind, Result};
 use crate::output::escape;
 
 /// Exits after `--help` and `--version`.
 pub fn parse() -> Result<Cli> {
+    refuse_stray_help()?;
     Cli::try_parse().map_err(|mut error| {
         if !error.use_stderr() {
             error.exit();
@@ -29,4 +30,21 @@ fn make_quotes_safe(error: &mut clap::Error) {
             error.remove(ContextKind::Suggested);
         }
     }
+}
+
+/// Help exits 0, which must not pass for a job that ran. To `redis-cli`, `-h` names the host.
+fn refuse_stray_help() -> Result<()> {
+    if !Cli::try_parse().is_err_and(|error| !error.use_stderr()) {
+        return Ok(());
+    }
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let is_value = |word: &str| !word.starts_with('-') && !<Action as clap::Subcommand>::has_subcommand(word);
+    let names_host = words.windows(2).any(|pair| pair[0] == "-h" && is_value(&pair[1]));
+    if names_host || words.iter().any(|word| word.starts_with("-h") && word.len() > 2) {
+        return Err(Kind::Usage.because("-h asks for help, and names no host; use --url redis://HOST:PORT"));
+    }
+    if words.iter().any(|word| word == "--" || word.starts_with("-c") || word.starts_with("--command")) {
+        return Err(Kind::Usage.because("--help, -h and --version cannot go with a command to run"));
+    }
+    Ok(())
 }

@@ -1,8 +1,10 @@
 //! What all the primaries say, and what could not be seen. A part must never pass for the whole.
 
+use leaselock::servers::{Connection, Member};
+
+use crate::deployment::Deployment;
 use crate::failure::{Failure, Result};
 use crate::output::tell;
-use crate::server::{Deployment, Node};
 
 pub struct View<T> {
     pub found: T,
@@ -15,13 +17,13 @@ pub struct View<T> {
 impl<T: Default> View<T> {
     /// Has `ask` add each primary's share. What it added before a failure stays.
     pub fn take(
-        deployment: &mut Deployment,
-        mut ask: impl FnMut(&mut Deployment, &mut Node, &mut Self) -> Result<()>,
+        deployment: &Deployment,
+        mut ask: impl FnMut(&Deployment, &mut Connection, &mut Self) -> Result<()>,
     ) -> Result<Self> {
         let mut view = Self { found: T::default(), missing: Vec::new(), notes: Vec::new() };
-        let primaries = deployment.primaries()?;
-        for address in &primaries {
-            let asked = deployment.connect(address).and_then(|mut node| {
+        let primaries: Vec<_> = deployment.members()?.into_iter().filter(|member| member.is_serving).collect();
+        for Member { address, .. } in &primaries {
+            let asked = deployment.connect(address).map_err(Failure::from).and_then(|mut node| {
                 node.require_module()?;
                 if !node.is_primary {
                     view.notes.push(format!("{address} is a replica: it has no queues, and it may lag"));
@@ -39,13 +41,13 @@ impl<T: Default> View<T> {
 
     /// Tries through a failover to see everything, and then settles for the part.
     pub fn take_patiently(
-        deployment: &mut Deployment,
-        mut ask: impl FnMut(&mut Deployment, &mut Node, &mut Self) -> Result<()>,
+        deployment: &Deployment,
+        mut ask: impl FnMut(&Deployment, &mut Connection, &mut Self) -> Result<()>,
     ) -> Result<Self> {
         let mut latest = None;
-        let whole = deployment.ride_out(|deployment| {
+        let whole = deployment.retry_transient(|| {
             let view = latest.insert(Self::take(deployment, &mut ask)?);
-            view.missing.iter().find(|failure| failure.passing).cloned().map_or(Ok(()), Err)
+            view.missing.iter().find(|failure| failure.is_transient).cloned().map_or(Ok(()), Err)
         });
         latest.ok_or_else(|| whole.expect_err("a success leaves a view"))
     }

@@ -10,9 +10,9 @@ Times are seconds.
 """
 
 from . import asyncio as asyncio
-from ._core.session import Leader
-from ._core.terms import Argument, Key, Options
+from ._driver.session import Leader
 from ._locks import Hold, Locks, RedisLock
+from ._protocol.terms import Argument, Key, Options
 from .errors import (
     LockBusyError,
     LockClosedError,

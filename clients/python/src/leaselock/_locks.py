@@ -3,7 +3,7 @@
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack
 
 import redis.asyncio
@@ -11,11 +11,15 @@ import redis.lock
 from redis import Redis, RedisCluster
 
 from . import asyncio
-from ._core.session import Leader, Session
-from ._core.surface import BaseBlock, BaseHold, refuse_generators
-from ._core.terms import Argument, Key, Options, Terms
-from ._core.tokens import TokenLock
-from ._threads import router, run
+from ._driver import threads
+from ._driver.entry import Entry
+from ._driver.hub import Hub
+from ._driver.session import Leader, Session
+from ._driver.threads import run
+from ._protocol.terms import Argument, Key, Options, Terms
+from ._scope import scope_of, watched
+from ._surface import BaseBlock, BaseHold, refuse_generators
+from ._tokens import TokenLock
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,7 +30,19 @@ _NEEDS_ASYNCIO = "a coroutine would run after the lock is released: use leaseloc
 @functools.cache
 def _is_async(kind: type) -> bool:
     """Cached, since redis-py's clients are protocol classes, which are slow to test for."""
+    if not issubclass(kind, Redis | RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster):
+        raise TypeError(f"a lock needs a Redis, a RedisCluster or Sentinel's master_for(), not a {kind.__name__}")
     return issubclass(kind, redis.asyncio.Redis | redis.asyncio.RedisCluster)
+
+
+def _take(entry: Entry, acquiring: Coroutine[Any, Any, Result]) -> Result:
+    """Leaves nothing behind after an exception. No signal is handled between this and the return of its caller."""
+    try:
+        return run(acquiring)
+    except BaseException as failure:
+        entry.left = True
+        run(entry.discard(failure))
+        raise
 
 
 class Hold(BaseHold[threading.Event]):
@@ -46,15 +62,19 @@ class Hold(BaseHold[threading.Event]):
 
     def release(self, *, now: bool = False) -> None:
         """Ends the hold, and with `now` its `min_hold` too. Raises LockLostError or LockReleaseError."""
-        run(self._session.release(self._entry, now))
+        run(self._entry.leave(now))
 
 
 class Block(BaseBlock[Hold]):
     """A context manager, and a decorator."""
 
     def __enter__(self) -> Hold:
-        return run(self._enter(Hold, threading.Event()))
+        hold = Hold(self._session, threading.Event(), self._terms)
+        hold._entry.scope = scope_of(self)
+        _take(hold._entry, self._enter(hold))
+        return hold
 
+    @watched
     def __exit__(self, failure: object, *_: object) -> None:
         run(self._exit(failure is not None))
 
@@ -81,7 +101,7 @@ class Locks:
     def __init__(self, client: Redis | RedisCluster, prefix: Key = "") -> None:
         if _is_async(type(client)):
             raise TypeError("an asyncio client needs leaselock.asyncio.Locks")
-        self._session = Session(functools.partial(router, client), prefix)
+        self._session = Session(lambda: Hub.of(client, threads.current()), prefix)
 
     def hold(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Block:
         """Holds one key, or all of several, for a `with` block or for each call of a decorated function.
@@ -89,20 +109,25 @@ class Locks:
         Raises LockBusyError if there is no grant within `wait`, and LockLostError after a block that the hold may
         not have covered.
         """
-        return Block(self._session, keys, Terms(**options))
+        return Block(self._session, keys, Terms.of(options))
 
     def acquire(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Hold:
         """As `hold`, for work that is not one block: any thread may end it with `Hold.release`."""
-        lost = threading.Event()
-        return Hold(self._session, run(self._session.acquire(keys, Terms(**options), lost)), lost)
+        terms = Terms.of(options)
+        hold = Hold(self._session, threading.Event(), terms)
+        _take(hold._entry, self._session.acquire(hold._entry, keys, terms))
+        return hold
 
     def leader(self, key: Key, *, after: int = 0, wait: float = 0) -> Leader | None:
         """The holder of `key` whose fence is above `after`, or None if there is none within `wait`."""
         return run(self._session.leader(key, after, wait))
 
-    def close(self) -> None:
-        """Ends every wait, tells every holder, and releases. Raises LockReleaseError if a release failed."""
-        run(self._session.close())
+    def close(self, timeout: float | None = None) -> bool:
+        """Ends every wait, tells every holder, and waits until they have released. Returns whether they all have.
+
+        Work that is still running keeps its lock. After `timeout`, by default the `ttl`, that lock is left to lapse.
+        """
+        return run(self._session.close(timeout))
 
     def __enter__(self) -> Self:
         return self
@@ -132,10 +157,16 @@ class RedisLock(redis.lock.Lock):
         blocking_timeout: float | None = None,
         token: str | bytes | None = None,
     ) -> bool:
-        return run(self._core().acquire(blocking, blocking_timeout, token))
+        core = TokenLock(self, Hub.of(self.redis, threads.current()), scope_of(self))
+        return _take(core.entry, core.acquire(blocking, blocking_timeout, token))
+
+    @watched
+    def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any) -> None:
+        super().__exit__(exc_type, exc_value, traceback)
 
     def do_acquire(self, token: str | bytes) -> bool:
-        return run(self._core().take(token, 0))
+        core = self._core()
+        return _take(core.entry, core.take(token, 0))
 
     def locked(self) -> bool:
         return run(self._core().locked())
@@ -155,4 +186,4 @@ class RedisLock(redis.lock.Lock):
         return True
 
     def _core(self) -> TokenLock:
-        return TokenLock(self, router(self.redis))
+        return TokenLock(self, Hub.of(self.redis, threads.current()))

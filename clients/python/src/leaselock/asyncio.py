@@ -14,11 +14,12 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack
 import redis.asyncio.lock
 from redis.asyncio import Redis, RedisCluster
 
-from ._core.session import Leader, Session
-from ._core.surface import BaseBlock, BaseHold, refuse_generators
-from ._core.terms import Argument, Key, Options, Terms
-from ._core.tokens import TokenLock
-from ._tasks import router
+from ._driver import tasks
+from ._driver.hub import Hub
+from ._driver.session import Leader, Session
+from ._protocol.terms import Argument, Key, Options, Terms
+from ._surface import BaseBlock, BaseHold, refuse_generators, take
+from ._tokens import TokenLock
 
 __all__ = ["Hold", "Locks", "RedisLock"]
 
@@ -47,14 +48,16 @@ class Hold(BaseHold[asyncio.Event]):
 
     async def release(self, *, now: bool = False) -> None:
         """Ends the hold, and with `now` its `min_hold` too. Raises LockLostError or LockReleaseError."""
-        await self._session.release(self._entry, now)
+        await self._entry.leave(now)
 
 
 class Block(BaseBlock[Hold]):
     """An asynchronous context manager, and a decorator."""
 
     async def __aenter__(self) -> Hold:
-        return await self._enter(Hold, asyncio.Event())
+        hold = Hold(self._session, asyncio.Event(), self._terms)
+        await take(hold._entry, self._enter(hold))
+        return hold
 
     async def __aexit__(self, failure: object, *_: object) -> None:
         await self._exit(failure is not None)
@@ -79,8 +82,8 @@ class Locks:
 
     def __init__(self, client: Redis | RedisCluster, prefix: Key = "") -> None:
         if not isinstance(client, Redis | RedisCluster):
-            raise TypeError("leaselock.asyncio.Locks needs a client from redis.asyncio")
-        self._session = Session(functools.partial(router, client), prefix)
+            raise TypeError("leaselock.asyncio.Locks needs a Redis or a RedisCluster from redis.asyncio")
+        self._session = Session(lambda: Hub.of(client, tasks.current()), prefix)
 
     def hold(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Block:
         """Holds one key, or all of several, for an `async with` block or for each call of a decorated function.
@@ -88,20 +91,25 @@ class Locks:
         Raises LockBusyError if there is no grant within `wait`, and LockLostError after a block that the hold may
         not have covered.
         """
-        return Block(self._session, keys, Terms(**options))
+        return Block(self._session, keys, Terms.of(options))
 
     async def acquire(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Hold:
         """As `hold`, for work that is not one block: any task may end it with `Hold.release`."""
-        lost = asyncio.Event()
-        return Hold(self._session, await self._session.acquire(keys, Terms(**options), lost), lost)
+        terms = Terms.of(options)
+        hold = Hold(self._session, asyncio.Event(), terms)
+        await take(hold._entry, self._session.acquire(hold._entry, keys, terms))
+        return hold
 
     async def leader(self, key: Key, *, after: int = 0, wait: float = 0) -> Leader | None:
         """The holder of `key` whose fence is above `after`, or None if there is none within `wait`."""
         return await self._session.leader(key, after, wait)
 
-    async def aclose(self) -> None:
-        """Ends every wait, tells every holder, and releases. Raises LockReleaseError if a release failed."""
-        await self._session.close()
+    async def aclose(self, timeout: float | None = None) -> bool:
+        """Ends every wait, tells every holder, and waits until they have released. Returns whether they all have.
+
+        Work that is still running keeps its lock. After `timeout`, by default the `ttl`, that lock is left to lapse.
+        """
+        return await self._session.close(timeout)
 
     async def __aenter__(self) -> Self:
         return self
@@ -124,10 +132,12 @@ class RedisLock(redis.asyncio.lock.Lock):
         *,
         sleep: float | None = None,
     ) -> bool:
-        return await self._core().acquire(blocking, blocking_timeout, token)
+        core = self._core()
+        return await take(core.entry, core.acquire(blocking, blocking_timeout, token))
 
     async def do_acquire(self, token: str | bytes) -> bool:
-        return await self._core().take(token, 0)
+        core = self._core()
+        return await take(core.entry, core.take(token, 0))
 
     async def locked(self) -> bool:
         return await self._core().locked()
@@ -147,4 +157,4 @@ class RedisLock(redis.asyncio.lock.Lock):
         return True
 
     def _core(self) -> TokenLock:
-        return TokenLock(self, router(self.redis))
+        return TokenLock(self, Hub.of(self.redis, tasks.current()))

@@ -31,7 +31,7 @@ class LockLostError(LocksError):
 
 
 class LockReleaseError(LocksError):
-    """The server did not confirm a release, so the hold is left to lapse. The hold did cover the work."""
+    """The server did not answer a release, which is retried until the hold would lapse. It did cover the work."""
 
 
 class LockClosedError(LocksError):
@@ -43,4 +43,4 @@ class LockUnsafeError(LocksError, ResponseError):
 
 
 class ModuleNotLoadedError(LocksError, ResponseError):
-    """The server does not know the lock commands."""
+    """The server lacks the module, or has one that is older than this client."""

@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use serde_json::json;
 
 use super::info::{holders_table, not_held};
+use crate::deployment::Deployment;
 use crate::failure::{Kind, Result};
 use crate::output::{Format, counted, escape, json_line, object, print};
 use crate::records::Lock;
-use crate::server::Deployment;
 
 const HOLDERS_SHOWN: u32 = 10;
 
@@ -32,7 +32,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn break_lock(deployment: &mut Deployment, args: &Args) -> Result<u8> {
+pub fn break_lock(deployment: &Deployment, args: &Args) -> Result<u8> {
     let key = args.key.as_bytes();
     let affected = send(deployment, args)?;
     if args.format.json {
@@ -49,7 +49,7 @@ pub fn break_lock(deployment: &mut Deployment, args: &Args) -> Result<u8> {
     }
 }
 
-fn send(deployment: &mut Deployment, args: &Args) -> Result<i64> {
+fn send(deployment: &Deployment, args: &Args) -> Result<i64> {
     let mut command = redis::cmd("LOCK.BREAK");
     command.arg(args.key.as_bytes());
     if args.all {
@@ -62,15 +62,15 @@ fn send(deployment: &mut Deployment, args: &Args) -> Result<i64> {
     if let Some(reason) = &args.reason {
         command.arg("REASON").arg(reason.as_bytes());
     }
-    deployment.call_at_most_once(&command)
+    deployment.call_at_most_once(args.key.as_bytes(), &command)
 }
 
 /// Naming the fence spares a successor who is granted the lock in the meantime.
-fn chosen_fence(deployment: &mut Deployment, args: &Args) -> Result<Option<i64>> {
+fn chosen_fence(deployment: &Deployment, args: &Args) -> Result<Option<i64>> {
     if args.fence.is_some() {
         return Ok(args.fence);
     }
-    let lock = deployment.ride_out(|deployment| Lock::fetch(deployment, args.key.as_bytes(), HOLDERS_SHOWN))?;
+    let lock = deployment.retry_transient(|| Ok(Lock::fetch(deployment, args.key.as_bytes(), HOLDERS_SHOWN)?))?;
     let Some(lock) = lock else { return Ok(None) };
     if lock.holds > 1 {
         let (key, holders) = (escape(&lock.key), holders_table(&lock));

@@ -1,8 +1,5 @@
 //! `redis-lock completions`.
 
-use clap::CommandFactory;
-
-use crate::args::Cli;
 use crate::failure::Result;
 use crate::output::print;
 
@@ -12,9 +9,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn completions(args: &Args) -> Result<u8> {
+pub fn completions(args: &Args, mut command: clap::Command) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "redis-lock", &mut script);
+    clap_complete::generate(args.shell, &mut command, "redis-lock", &mut script);
     // For bash, clap_complete 4.6 spells the hyphen in our name in two ways, and so completes no subcommand's options.
     print(String::from_utf8_lossy(&script).replace("redis__subcmd__lock", "redis__lock")).map(|()| 0)
 }

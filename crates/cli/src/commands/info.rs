@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use crate::deployment::Deployment;
 use crate::failure::{Failure, Kind, Result};
 use crate::output::{Format, cell, counted, duration, escape, json_line, print, table, tell};
 use crate::records::{Holder, Lock, Waiter};
-use crate::server::{Deployment, Info};
+use crate::server_info::Info;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,11 +25,10 @@ struct Obstacle {
     explanation: String,
 }
 
-pub fn info(deployment: &mut Deployment, args: &Args) -> Result<u8> {
+pub fn info(deployment: &Deployment, args: &Args) -> Result<u8> {
     let key = args.key.as_bytes();
-    let lock =
-        deployment.ride_out(|deployment| Lock::fetch(deployment, key, args.count)).map_err(explain_wrong_type)?;
-    let grace = grace(deployment);
+    let lock = deployment.retry_transient(|| Lock::fetch(deployment, key, args.count).map_err(explain_wrong_type))?;
+    let grace = grace(deployment, key);
     let Some(lock) = lock else {
         let mut failure = not_held(key);
         if let Some(grace) = &grace {
@@ -48,16 +48,16 @@ pub fn info(deployment: &mut Deployment, args: &Args) -> Result<u8> {
     print(format!("{}\nIn the way: {}\n", describe(&lock), obstacle.explanation)).map(|()| 0)
 }
 
-fn explain_wrong_type(mut failure: Failure) -> Failure {
+fn explain_wrong_type(mut failure: leaselock::servers::Failure) -> Failure {
     if failure.detail_of("WRONGTYPE").is_some() {
         failure.message += ". In the way: other data under that key, such as a SET NX lock";
     }
-    failure
+    failure.into()
 }
 
-/// Asks the node that has just answered for the key.
-fn grace(deployment: &mut Deployment) -> Option<Obstacle> {
-    let info = deployment.call::<Info>(redis::cmd("INFO").arg("lock"));
+/// Asks the node that serves the key.
+fn grace(deployment: &Deployment, key: &[u8]) -> Option<Obstacle> {
+    let info = deployment.call::<Info>(key, redis::cmd("INFO").arg("lock"));
     let info = info.inspect_err(|failure| tell(&format!("cannot tell whether a grace runs: {}", failure.message)));
     let left = duration(info.ok()?.number("lock_grace_ms_left").filter(|ms| *ms > 0)?);
     let explanation = format!("the grace after a restart or a failover. Nothing is granted for {left} more");

@@ -5,14 +5,16 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use leaselock::servers::Connection;
 use redis::Value;
 
+use crate::deployment::{Deployment, scan};
 use crate::durations;
 use crate::failure::Result;
 use crate::live::{Frame, watch};
 use crate::output::{Format, cell, counted, duration, json_line, print, table};
 use crate::records::Lock;
-use crate::server::{Deployment, Info, Node};
+use crate::server_info::Info;
 use crate::view::View;
 
 #[derive(clap::Args)]
@@ -33,8 +35,8 @@ pub struct Args {
 /// Each with its oldest holder and waiter. A cluster that is down names its locks, but tells nothing about them.
 type Locks = BTreeMap<Vec<u8>, Option<Lock>>;
 
-pub fn list(deployment: &mut Deployment, args: &Args) -> Result<u8> {
-    let ask = |deployment: &mut _, node: &mut _, view: &mut _| collect(deployment, node, args.pattern.as_bytes(), view);
+pub fn list(deployment: &Deployment, args: &Args) -> Result<u8> {
+    let ask = |deployment: &_, node: &mut _, view: &mut _| collect(deployment, node, args.pattern.as_bytes(), view);
     let view = View::take_patiently(deployment, ask)?;
     if !args.watch {
         return print(render(&view.found, args)).map(|()| view.conclude());
@@ -47,10 +49,10 @@ pub fn list(deployment: &mut Deployment, args: &Args) -> Result<u8> {
     watch(frame(view), args.interval, &args.format, || View::take(deployment, ask).map(frame))
 }
 
-fn collect(deployment: &mut Deployment, node: &mut Node, pattern: &[u8], view: &mut View<Locks>) -> Result<()> {
+fn collect(deployment: &Deployment, node: &mut Connection, pattern: &[u8], view: &mut View<Locks>) -> Result<()> {
     let (mut hidden, mut outage) = (BTreeSet::new(), None);
-    node.scan(pattern, "leaselock", |node, keys| {
-        let replies = node.pipeline(keys.iter().map(|key| Lock::request(key, 1)))?;
+    scan(node, pattern, "leaselock", |node, keys| {
+        let replies = node.pipeline(&Vec::from_iter(keys.iter().map(|key| Lock::request(key, 1))))?;
         for (key, reply) in keys.into_iter().zip(replies) {
             let lock = match &reply {
                 // Since the scan, the key has become something else, or has moved.
@@ -67,11 +69,11 @@ fn collect(deployment: &mut Deployment, node: &mut Node, pattern: &[u8], view: &
             };
             match lock {
                 Ok(lock) => view.found.extend(lock.map(|lock| (key, Some(lock)))),
-                Err(failure) if failure.passing => {
+                Err(failure) if failure.is_transient() => {
                     view.found.entry(key).or_default();
-                    outage.get_or_insert(failure);
+                    outage.get_or_insert(failure.into());
                 }
-                Err(failure) => return Err(failure),
+                Err(failure) => return Err(failure.into()),
             }
         }
         Ok(())

@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, UNIX_EPOCH};
 
+use leaselock::servers::Fields;
+
+use crate::deployment::Deployment;
 use crate::failure::Result;
 use crate::output::{Format, cell, duration, json_line, print, table};
 use crate::records::LogEntry;
-use crate::server::{Deployment, Fields};
 use crate::view::View;
 
 #[derive(clap::Args)]
@@ -22,7 +24,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn log(deployment: &mut Deployment, args: &Args) -> Result<u8> {
+pub fn log(deployment: &Deployment, args: &Args) -> Result<u8> {
     let mut command = redis::cmd("LOCK.LOG");
     command.arg("COUNT").arg(args.count);
     if let Some(pattern) = &args.pattern {

@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::time::Duration;
 
+use leaselock::servers::{Connection, Fields};
 use redis::{Value as Reply, cmd};
 use serde_json::{Value, json};
 
+use crate::deployment::Deployment;
 use crate::durations;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::live::{Frame, is_on_screen, watch};
 use crate::output::{Format, cell, counted, duration, json_line, print, table};
 use crate::records::Lock;
-use crate::server::{Deployment, Fields, Node};
 use crate::view::View;
 
 /// All of a server's table: what is hot now need not have been hot for long.
@@ -53,7 +54,7 @@ struct Row<'a> {
     new: Option<i64>,
 }
 
-pub fn top(deployment: &mut Deployment, args: &Args) -> Result<u8> {
+pub fn top(deployment: &Deployment, args: &Args) -> Result<u8> {
     let mut view = View::take_patiently(deployment, collect)?;
     if !is_on_screen(&args.format) {
         let rows = hottest(&view.found, None, args);
@@ -68,9 +69,9 @@ pub fn top(deployment: &mut Deployment, args: &Args) -> Result<u8> {
     })
 }
 
-fn collect(_: &mut Deployment, node: &mut Node, view: &mut View<Table>) -> Result<()> {
+fn collect(_: &Deployment, node: &mut Connection, view: &mut View<Table>) -> Result<()> {
     let mut names = BTreeSet::new();
-    for fields in node.call::<Vec<Fields>>(cmd("LOCK.TOP").arg("COUNT").arg(TABLE_SIZE)).map_err(explain_old_module)? {
+    for fields in node.call::<Vec<Fields>>(cmd("LOCK.TOP").arg("COUNT").arg(TABLE_SIZE))? {
         let name = (fields.get::<i64>("db")?, fields.bytes("key")?);
         let counts = view.found.entry(name.clone()).or_default();
         counts.refusals += fields.get::<i64>("refusals")?;
@@ -82,18 +83,11 @@ fn collect(_: &mut Deployment, node: &mut Node, view: &mut View<Table>) -> Resul
     names.chunk_by(|one, other| one.0 == other.0).try_for_each(|names| read_locks(node, names, &mut view.found))
 }
 
-fn explain_old_module(mut failure: Failure) -> Failure {
-    if failure.detail_of("ERR").is_some_and(|text| text.starts_with("unknown command")) {
-        failure.message += "(top needs version 0.2.0 of the module)";
-    }
-    failure
-}
-
 /// The names are all in one database.
-fn read_locks(node: &mut Node, names: &[(i64, Vec<u8>)], table: &mut Table) -> Result<()> {
+fn read_locks(node: &mut Connection, names: &[(i64, Vec<u8>)], table: &mut Table) -> Result<()> {
     let db = names[0].0;
     let requests = names.iter().map(|(_, key)| Lock::request(key, 1));
-    let mut replies = node.pipeline(iter::once(cmd("SELECT").arg(db).clone()).chain(requests))?;
+    let mut replies = node.pipeline(&Vec::from_iter(iter::once(cmd("SELECT").arg(db).clone()).chain(requests)))?;
     // A user that may not select is in database 0.
     if matches!(replies.remove(0), Reply::ServerError(_)) && db != 0 {
         return Ok(());

@@ -1,9 +1,10 @@
 //! What makes one node fit to hold locks, whatever its peers do.
 
+use leaselock::servers::HOW_TO_LOAD;
+
 use super::facts::{Facts, GRACE, PREFER_AVAILABILITY};
 use super::finding::{Finding, Level, fine, problem};
 use crate::failure::Result;
-use crate::server::HOW_TO_LOAD;
 
 pub const SET_GRACE: &str = "set lock.failover-grace to the longest ttl in use, in ms";
 
@@ -105,7 +106,7 @@ pub fn idle_timeout(facts: &Facts) -> Result<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::Info;
+    use crate::server_info::Info;
 
     #[test]
     fn versions_that_no_test_server_has_are_judged() {

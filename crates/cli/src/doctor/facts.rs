@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use leaselock::servers::{Address, Connection, Failure, Result};
 use redis::cmd;
 
-use crate::failure::{Failure, Result};
 use crate::output::escape;
-use crate::server::{Address, Info, Node};
+use crate::server_info::Info;
 
 pub const CONFIRM: &str = "lock.confirm-replicas";
 pub const GRACE: &str = "lock.failover-grace";
@@ -47,7 +47,7 @@ impl Facts {
         Self { is_primary: true, in_cluster: false, module_version: None, info, settings, renamed, watched: None }
     }
 
-    pub fn gather(node: &mut Node) -> Result<Self> {
+    pub fn gather(node: &mut Connection) -> Result<Self> {
         // A bare INFO leaves out the module's section.
         let mut facts = match node.call(cmd("INFO").arg("everything")) {
             Err(failure) if is_unknown_command(&failure) => {

@@ -162,12 +162,12 @@ pub fn settings(facts: &Facts, group: &Group, groups: &[Group]) -> Option<Findin
 }
 
 /// Judges the reply to `SENTINEL CKQUORUM`.
-pub fn quorum(reply: Result<String>) -> Result<Finding> {
+pub fn quorum(reply: leaselock::servers::Result<String>) -> Result<Finding> {
     let failure = match reply {
         Ok(text) => return Ok(fine(escape(text.trim_start_matches("OK ")))),
         Err(failure) => failure,
     };
-    let Some(why) = failure.detail_of("NOQUORUM") else { return Err(failure) };
+    let Some(why) = failure.detail_of("NOQUORUM") else { return Err(failure.into()) };
     let cure = "start the Sentinels that are down; SENTINEL RESET forgets those that are gone for good";
     Ok(problem(Level::Warning, format!("no failover can happen: {why}"), cure))
 }

@@ -1,16 +1,17 @@
 //! What stops a primary from granting right now.
 
+use leaselock::servers::Connection;
 use redis::cmd;
 
 use super::facts::{CONFIRM, Facts};
 use super::finding::{Finding, Level, problem};
 use crate::output::{counted, duration};
-use crate::server::{Info, Node};
+use crate::server_info::Info;
 
 pub const CHECK: &str = "grants";
 
 /// Nothing if it grants. It uses the connection up, since a paused server leaves the probe unanswered.
-pub fn check(mut node: Node, facts: &Facts) -> Vec<Finding> {
+pub fn check(mut node: Connection, facts: &Facts) -> Vec<Finding> {
     let causes = [failed_save, journal, full_memory, too_few_to_write, too_few_to_confirm, no_lead, grace];
     let mut found: Vec<_> = causes.iter().filter_map(|cause| cause(facts)).collect();
     found.extend(cluster_down(&mut node, facts));
@@ -73,7 +74,7 @@ fn grace(facts: &Facts) -> Option<Finding> {
     Some(problem(Level::Warning, detail, "wait: holds that were lost are running out"))
 }
 
-fn cluster_down(node: &mut Node, facts: &Facts) -> Option<Finding> {
+fn cluster_down(node: &mut Connection, facts: &Facts) -> Option<Finding> {
     let info: Info = facts.in_cluster.then(|| node.call(cmd("CLUSTER").arg("INFO")).ok())??;
     (info.text("cluster_state") == "fail").then(|| {
         let cure = "bring back the nodes that CLUSTER NODES shows as failed, and assign every slot";
@@ -83,9 +84,9 @@ fn cluster_down(node: &mut Node, facts: &Facts) -> Option<Finding> {
 
 /// For what `INFO` does not show, such as a pause. An acquire of no keys meets every test that the server puts to a
 /// write, and then fails as bad syntax.
-fn probe(node: &mut Node) -> Option<Finding> {
+fn probe(node: &mut Connection) -> Option<Finding> {
     let failure = node.call::<()>(cmd("LOCK.MACQUIRE").arg(&[0, 0, 0])).err()?;
-    if failure.unanswered {
+    if failure.reply.is_none() {
         let cure = "wait for CLIENT PAUSE or FAILOVER to end, or send CLIENT UNPAUSE or FAILOVER ABORT";
         return Some(problem(Level::Warning, "writes are paused, or the server is stalled", cure));
     }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use leaselock::servers::Connection;
 use redis::{Value, cmd};
 
 use super::finding::{Finding, Level, fine, named, problem};
+use crate::deployment::scan;
 use crate::failure::Result;
 use crate::output::escape;
-use crate::server::Node;
 
-pub fn check(node: &mut Node, pattern: &[u8]) -> Vec<Finding> {
+pub fn check(node: &mut Connection, pattern: &[u8]) -> Vec<Finding> {
     let results = match keys_without_ttl(node, pattern) {
         Ok(keys) if keys.is_empty() => {
             vec![Ok(fine(format!("no string that matches {} lacks a TTL", escape(pattern))))]
@@ -20,10 +21,10 @@ pub fn check(node: &mut Node, pattern: &[u8]) -> Vec<Finding> {
     results.into_iter().map(|result| named("legacy", result)).collect()
 }
 
-fn keys_without_ttl(node: &mut Node, pattern: &[u8]) -> Result<BTreeSet<Vec<u8>>> {
+fn keys_without_ttl(node: &mut Connection, pattern: &[u8]) -> Result<BTreeSet<Vec<u8>>> {
     let mut found = BTreeSet::new();
-    node.scan(pattern, "string", |node, keys| {
-        let ttls = node.pipeline(keys.iter().map(|key| cmd("PTTL").arg(key).clone()))?;
+    scan(node, pattern, "string", |node, keys| {
+        let ttls = node.pipeline(&Vec::from_iter(keys.iter().map(|key| cmd("PTTL").arg(key).clone())))?;
         for (key, ttl) in keys.into_iter().zip(ttls) {
             if node.accept::<Value>(ttl)? == Value::Int(-1) {
                 found.insert(key);

@@ -15,9 +15,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::{Value, json};
 
+use crate::deployment::Deployment;
 use crate::failure::Result;
 use crate::output::{Format, counted, json_line, object, print, table};
-use crate::server::Deployment;
 use facts::Facts;
 use finding::{Finding, Level, named, unchecked};
 use survey::Group;
@@ -46,7 +46,7 @@ struct Report {
     promises: Vec<(String, Finding)>,
 }
 
-pub fn doctor(deployment: &mut Deployment, args: &Args) -> Result<u8> {
+pub fn doctor(deployment: &Deployment, args: &Args) -> Result<u8> {
     let report = examine(deployment, args.legacy.as_deref().map(OsStrExt::as_bytes))?;
     let any = |level| report.findings.iter().any(|(_, finding)| finding.level == level);
     let all = report.findings.iter().chain(&report.promises);
@@ -58,9 +58,9 @@ pub fn doctor(deployment: &mut Deployment, args: &Args) -> Result<u8> {
     })
 }
 
-fn examine(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Report> {
+fn examine(deployment: &Deployment, legacy: Option<&[u8]>) -> Result<Report> {
     let groups = survey::survey(deployment, legacy)?;
-    let (quorum, sentinels) = (deployment.quorum(), Sentinels::ask(deployment));
+    let (quorum, sentinels) = (deployment.ask_sentinel("CKQUORUM"), Sentinels::ask(deployment));
     let mut report = Report::default();
     for group in &groups {
         let start = report.findings.len();

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use leaselock::servers::Address;
+
 use super::facts::Facts;
 use super::finding::Finding;
 use super::{grants, legacy};
+use crate::deployment::Deployment;
 use crate::failure::Result;
-use crate::server::{Address, Deployment};
 
 /// Nodes that can replace each other: a shard of a cluster, or else the whole deployment.
 #[derive(Default)]
@@ -37,8 +39,9 @@ impl Group {
     }
 }
 
-pub fn survey(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Vec<Group>> {
-    let mut members = deployment.ride_out(Deployment::members)?;
+pub fn survey(deployment: &Deployment, legacy: Option<&[u8]>) -> Result<Vec<Group>> {
+    let members = deployment.retry_transient(|| Ok(deployment.members()?))?;
+    let mut members: Vec<_> = members.into_iter().map(|member| (member.shard, member.address)).collect();
     let mut groups = Vec::new();
     let mut run_ids = HashSet::new();
     let mut visited = 0;
@@ -46,7 +49,7 @@ pub fn survey(deployment: &mut Deployment, legacy: Option<&[u8]>) -> Result<Vec<
         visited += 1;
         let mut findings = Vec::new();
         let facts = match deployment.connect(&address).and_then(|mut node| Ok((Facts::gather(&mut node)?, node))) {
-            Err(failure) => Err(failure),
+            Err(failure) => Err(failure.into()),
             // One server can go by several addresses.
             Ok((facts, _)) if facts.has_info() && !run_ids.insert(facts.info.text("run_id").to_owned()) => continue,
             Ok((facts, mut node)) => {

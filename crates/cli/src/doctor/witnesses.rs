@@ -1,9 +1,11 @@
 //! Whether the module knows of the system that would replace a primary, and how long that takes.
 
+use leaselock::servers::Fields;
+
 use super::facts::Facts;
 use super::finding::{Finding, Level, fine, problem};
+use crate::deployment::Deployment;
 use crate::output::duration;
-use crate::server::Deployment;
 
 /// A replaced primary may go on granting for this long after its successor is named.
 const OLD_LEAD_MS: i64 = 7000;
@@ -20,9 +22,10 @@ pub struct Sentinels {
 }
 
 impl Sentinels {
-    pub fn ask(deployment: &mut Deployment) -> Option<Self> {
-        let down_after_ms = deployment.sentinel_number("down-after-milliseconds")?;
-        Some(Self { down_after_ms, count: deployment.sentinel_number("num-other-sentinels")? + 1 })
+    pub fn ask(deployment: &Deployment) -> Option<Self> {
+        let fields: Fields = deployment.ask_sentinel("MASTER")?.1.ok()?;
+        let (down_after_ms, others) = (fields.get("down-after-milliseconds"), fields.get::<i64>("num-other-sentinels"));
+        Some(Self { down_after_ms: down_after_ms.ok()?, count: others.ok()? + 1 })
     }
 }
 

@@ -6,9 +6,9 @@ mod serve;
 
 use std::net::SocketAddr;
 
+use crate::deployment::Deployment;
 use crate::failure::Result;
 use crate::output::{Format, json_line, print, tell};
-use crate::server::Deployment;
 use scrape::Scraper;
 
 #[derive(clap::Args)]

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::thread;
 
+use leaselock::servers::Address;
+
+use crate::deployment::Deployment;
 use crate::failure::{Failure, Result};
-use crate::server::{Address, Deployment, Info};
+use crate::server_info::Info;
 
 pub struct Scraper {
     deployment: Deployment,
@@ -32,15 +35,11 @@ impl Scraper {
 
     /// Waits for no failover: a scrape is to show it.
     pub fn scrape(&mut self) -> Scrape {
-        let members = self.deployment.members();
-        let discovery = members.map(|members| self.nodes = members.into_iter().map(|(_, address)| address).collect());
+        let members = self.deployment.members().map_err(Failure::from);
+        let discovery = members.map(|members| self.nodes = members.into_iter().map(|member| member.address).collect());
         // Side by side, so that nodes that hang cost one timeout in all.
         let readings: Vec<_> = thread::scope(|scope| {
-            let start = |address| {
-                let deployment = self.deployment.twin();
-                scope.spawn(move || read(&deployment, address))
-            };
-            let threads: Vec<_> = self.nodes.iter().map(start).collect();
+            let threads: Vec<_> = self.nodes.iter().map(|node| scope.spawn(|| read(&self.deployment, node))).collect();
             threads.into_iter().map(|thread| thread.join().expect("reading does not panic")).collect()
         });
         Scrape { discovery, nodes: self.nodes.iter().map(Address::to_string).zip(readings).collect() }
@@ -51,7 +50,7 @@ fn read(deployment: &Deployment, address: &Address) -> Result<Reading> {
     let mut node = deployment.connect(address)?;
     Ok(Reading {
         role: if node.is_primary { "primary" } else { "replica" },
-        module: node.require_module().map(|()| node.module_version.unwrap_or_default()),
+        module: node.require_module().map(|()| node.module_version.unwrap_or_default()).map_err(Failure::from),
         info: node.call(redis::cmd("INFO").arg("errorstats").arg("lock"))?,
     })
 }

@@ -3,11 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Parser, ValueHint, value_parser};
+use clap::{ValueHint, value_parser};
 
-use crate::args::Cli;
 use crate::durations;
-use crate::failure::{Kind, Result};
 
 const STATUSES: &str = "\
 Exit status: the command's own, or 128+n if signal n ended it;
@@ -38,8 +36,7 @@ pub struct Hold {
     /// The locks to take, all or none
     #[arg(required = true, value_name = "KEY")]
     pub keys: Vec<OsString>,
-    /// The lease: how long the lock outlives a holder that has died [default: 30s, or the most that the server
-    /// allows]
+    /// The lease: how long the lock outlives a holder that has died [default: 30s]
     #[arg(long, value_name = "D", value_parser = durations::lease)]
     pub ttl: Option<Duration>,
     /// Queue for this long (a bare number is seconds), or "forever"; 0 tries once
@@ -85,27 +82,9 @@ impl Args {
     }
 }
 
-fn wait(text: &str) -> std::result::Result<Duration, String> {
+fn wait(text: &str) -> Result<Duration, String> {
     match text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
         Some(time) => durations::any(&humantime::format_duration(time).to_string()),
         None => durations::wait(text),
     }
-}
-
-/// Help exits 0, which must not pass for a job that ran. To `redis-cli`, `-h` names the host.
-pub fn refuse_stray_help() -> Result<()> {
-    if !Cli::try_parse().is_err_and(|error| !error.use_stderr()) {
-        return Ok(());
-    }
-    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let is_value =
-        |word: &str| !word.starts_with('-') && !<crate::args::Action as clap::Subcommand>::has_subcommand(word);
-    let names_host = words.windows(2).any(|pair| pair[0] == "-h" && is_value(&pair[1]));
-    if names_host || words.iter().any(|word| word.starts_with("-h") && word.len() > 2) {
-        return Err(Kind::Usage.because("-h asks for help, and names no host; use --url redis://HOST:PORT"));
-    }
-    if words.iter().any(|word| word == "--" || word.starts_with("-c") || word.starts_with("--command")) {
-        return Err(Kind::Usage.because("--help, -h and --version cannot go with a command to run"));
-    }
-    Ok(())
 }

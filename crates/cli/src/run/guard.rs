@@ -10,11 +10,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use leaselock::Moment;
 use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal};
 
 use super::group::Group;
-use super::lease::{Deadlines, Moment};
+use super::lease::Deadlines;
 use crate::failure::{Kind, Result};
 
 /// The `argv[0]` that asks for this role. Killing `redis-lock` by name must miss the guard.

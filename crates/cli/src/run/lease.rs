@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub use leaselock::clock::Moment;
+use leaselock::Moment;
 
 /// When the command's group gets each signal, unless a renewal comes first.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,8 +16,8 @@ pub struct Deadlines {
 pub struct Pace {
     /// Between renewals. A broken lock is noticed at the next one.
     pub renewal: Duration,
-    /// For one renewal, so that a hung node leaves time to find another.
-    pub attempt: Duration,
+    /// For releasing a grant that may have been made although the request failed.
+    pub last_try: Duration,
     /// From TERM to KILL.
     pub grace: Duration,
     /// From KILL to the lease's end: for late wake-ups, slow deaths and clocks that drift.
@@ -28,7 +28,7 @@ impl Pace {
     pub fn new(ttl: Duration) -> Self {
         Self {
             renewal: (ttl / 10).min(Duration::from_secs(1)),
-            attempt: (ttl / 10).max(Duration::from_millis(250)),
+            last_try: (ttl / 10).max(Duration::from_millis(250)),
             grace: (ttl / 6).min(Duration::from_secs(10)),
             margin: (ttl / 10).min(Duration::from_secs(5) + ttl / 1000),
         }

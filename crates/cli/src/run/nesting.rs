@@ -8,8 +8,6 @@ use std::ffi::OsString;
 
 use rustix::process::getpgrp;
 
-use super::order::Order;
-
 /// The owners, outermost first.
 const OWNERS: &str = "LOCK_HOLDING";
 /// The process group of which that is true.
@@ -21,8 +19,8 @@ pub fn outer_owners() -> Vec<String> {
     owners.split(',').filter(|owner| !owner.is_empty()).map(String::from).collect()
 }
 
-pub fn owners_variable(order: &Order) -> (&'static str, OsString) {
-    (OWNERS, [&order.holding[..], std::slice::from_ref(&order.owner)].concat().join(",").into())
+pub fn owners_variable(owner: &str) -> (&'static str, OsString) {
+    (OWNERS, [outer_owners(), vec![owner.into()]].concat().join(",").into())
 }
 
 /// For this process's group.

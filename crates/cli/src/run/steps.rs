@@ -10,13 +10,13 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::args::Hold;
+use super::held::Held;
 use super::inherited::was_closed;
-use super::order::{Order, Renewal};
-use super::{Held, await_release, seat_list, take};
+use super::order::{DEFAULT_TTL, Order, keys, locks, name};
+use crate::connection::Connection;
 use crate::durations;
 use crate::failure::{Failure, Kind, Result};
 use crate::output::{Format, escape, json_line};
-use crate::server::Deployment;
 
 #[derive(clap::Args)]
 pub struct Acquire {
@@ -40,7 +40,7 @@ struct Owned {
 pub struct Renew {
     #[command(flatten)]
     hold: Owned,
-    /// Make the hold last at least this long from now [default: 30s, or the most that the server allows]
+    /// Make the hold last at least this long from now [default: 30s]
     #[arg(long, value_name = "D", value_parser = durations::lease)]
     ttl: Option<Duration>,
     /// Count the renewal only once N replicas have it
@@ -57,52 +57,49 @@ pub struct Release {
     now: bool,
 }
 
-pub fn acquire(deployment: Deployment, args: &Acquire) -> Result<u8> {
+pub fn acquire(connection: &Connection, args: &Acquire) -> Result<u8> {
     if was_closed(1) {
         return Err(Kind::Usage.because("stdout is closed, so nobody would learn the owner"));
     }
     // This process is about to exit, so the one to name is its caller.
-    let order = Order::new(&args.hold, parent_id(), b"acquire")?;
-    let Held { order, grant, keeper, events, patience, .. } = match take(deployment, order, args.hold.busy_exit)? {
+    let order = Order::new(connection, &args.hold, parent_id(), b"acquire")?;
+    let held = match Held::take(order, args.hold.busy_exit)? {
         Continue(held) => held,
         Break(status) => return Ok(status),
     };
     let line = if args.format.json {
-        let (seats, valid_ms) = (order.terms.seats.then_some(&grant.seats), grant.lease_end.time_left().as_millis());
-        json_line(&json!({"owner": order.owner, "fence": grant.fence, "valid_ms": valid_ms, "seats": seats}))
-    } else if order.terms.seats {
-        format!("{} {}\n", order.owner, seat_list(&grant))
+        let (seats, valid_ms) = (args.hold.seats.then_some(held.seats()), held.deadline().time_left().as_millis());
+        json_line(&json!({"owner": held.owner(), "fence": held.fence(), "valid_ms": valid_ms, "seats": seats}))
+    } else if let Some(seats) = held.seat_list() {
+        format!("{} {seats}\n", held.owner())
     } else {
-        format!("{}\n", order.owner)
+        format!("{}\n", held.owner())
     };
     if let Err(error) = io::stdout().write_all(line.as_bytes()) {
-        keeper.release(true);
-        await_release(&events, patience)?;
+        held.release(true)?;
         return Err(Kind::System.because(format!("cannot print the owner, so the lock was released: {error}")));
     }
-    keeper.hand_on();
     Ok(0)
 }
 
-pub fn renew(deployment: &mut Deployment, args: &Renew) -> Result<u8> {
-    let order = Order::resume(&args.hold.keys, &args.hold.owner, args.ttl, args.replicas)?;
-    match deployment.ride_out(|deployment| order.extend(deployment))? {
-        Renewal::Until(_) => Ok(0),
-        Renewal::Gone => Err(not_held(&order)),
-        Renewal::Capped => {
-            Err(Kind::Refused
-                .because(format!("{} is not renewed: it is drained, or too near --max-hold", order.name())))
-        }
+pub fn renew(connection: &Connection, args: &Renew) -> Result<u8> {
+    let keys = keys(&args.hold.keys)?;
+    let owner = locks(connection, args.replicas)?.owner(&keys, &args.hold.owner)?;
+    if owner.renew(args.ttl.unwrap_or(DEFAULT_TTL))? {
+        Ok(0)
+    } else if owner.is_held()? {
+        Err(Kind::Refused.because(format!("{} is not renewed: it is drained, or too near --max-hold", name(&keys))))
+    } else {
+        Err(not_held(&keys, &args.hold.owner))
     }
 }
 
-pub fn release(deployment: &mut Deployment, args: &Release) -> Result<u8> {
-    let order = Order::resume(&args.hold.keys, &args.hold.owner, None, 0)?;
-    // A resend could not tell a lost hold from one that the first send ended.
-    let released: usize = deployment.call_at_most_once(&order.release(args.now))?;
-    if released == order.keys.len() { Ok(0) } else { Err(not_held(&order)) }
+pub fn release(connection: &Connection, args: &Release) -> Result<u8> {
+    let keys = keys(&args.hold.keys)?;
+    let owner = locks(connection, 0)?.owner(&keys, &args.hold.owner)?;
+    if owner.release(args.now)? { Ok(0) } else { Err(not_held(&keys, &args.hold.owner)) }
 }
 
-fn not_held(order: &Order) -> Failure {
-    Kind::NoSuchHold.because(format!("{} is not held by {}", order.name(), escape(&order.owner)))
+fn not_held(keys: &[Vec<u8>], owner: &str) -> Failure {
+    Kind::NoSuchHold.because(format!("{} is not held by {}", name(keys), escape(owner)))
 }

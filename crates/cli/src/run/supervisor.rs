@@ -7,19 +7,18 @@ use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use leaselock::claim::Grant;
+use leaselock::{Error, Moment};
 use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use signal_hook::consts::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
-use signal_hook::iterator::Handle;
 
 use super::group::Group;
 use super::guard::{Guard, State};
+use super::held::{Event, Held, signal_status};
 use super::inherited::was_ignored;
-use super::lease::{Deadlines, Moment, Pace};
-use super::order::Order;
+use super::lease::{Deadlines, Pace};
 use super::terminal::Terminal;
-use super::{Event, gate, nesting, seat_list, signal_status};
+use super::{gate, nesting};
 use crate::failure::{Failure, Result};
 
 const FORWARDED: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
@@ -59,9 +58,12 @@ pub struct Supervisor {
     guard: Guard,
     terminal: Option<Terminal>,
     pace: Pace,
+    /// The hold is sure to last until then.
+    lease_end: Moment,
+    has_max_hold: bool,
     /// `term` is `NEVER` once TERM has been sent.
     deadlines: Deadlines,
-    /// Why the last renewal failed, if it did.
+    /// Why the last renewal failed or gained no time, if it did.
     trouble: Option<String>,
     linger: Duration,
     /// Once the command has exited: how, and when.
@@ -72,30 +74,25 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(
-        own_path: &Path,
-        command: &[OsString],
-        order: &Order,
-        grant: &Grant,
-        signals: &Handle,
-        linger: Duration,
-    ) -> Result<Self> {
+    pub fn start(own_path: &Path, command: &[OsString], held: &Held, linger: Duration) -> Result<Self> {
         // The command's orphans become ours to reap. As zombies of an idle init they would keep the group in being.
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut env = vec![
-            ("LOCK_KEY", OsStr::from_bytes(&order.keys[0]).into()),
-            ("LOCK_OWNER", order.owner.clone().into()),
-            ("LOCK_FENCE", grant.fence.to_string().into()),
-            nesting::owners_variable(order),
+            ("LOCK_KEY", OsStr::from_bytes(&held.order.keys[0]).into()),
+            ("LOCK_OWNER", held.owner().into()),
+            ("LOCK_FENCE", held.fence().to_string().into()),
+            nesting::owners_variable(held.owner()),
         ];
-        env.extend(order.terms.seats.then(|| ("LOCK_SEATS", seat_list(grant).into())));
+        if let Some(seats) = held.seat_list() {
+            env.push(("LOCK_SEATS", seats.into()));
+        }
         let group = gate::spawn(own_path, command, env)?;
-        let pace = order.pace();
-        let deadlines = pace.deadlines(grant.lease_end);
+        let (pace, lease_end) = (held.order.pace, held.deadline());
+        let deadlines = pace.deadlines(lease_end);
         let prepare = || {
             // Only now: the wait heeds what our caller ignores or blocks, and the command inherits that.
-            FORWARDED.into_iter().try_for_each(|signal| signals.add_signal(signal))?;
+            FORWARDED.into_iter().try_for_each(|signal| held.signals.add_signal(signal))?;
             SigSet::all().thread_unblock().map_err(io::Error::from)?;
             Guard::spawn(own_path, group, for_guard(deadlines, &pace))
         };
@@ -105,6 +102,8 @@ impl Supervisor {
             guard,
             terminal: Terminal::open(group),
             pace,
+            lease_end,
+            has_max_hold: held.order.has_max_hold,
             deadlines,
             trouble: None,
             linger,
@@ -151,19 +150,25 @@ impl Supervisor {
                 self.told_to_stop |= [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&number) && !was_ignored(number);
                 self.group.signal(Signal::from_named_raw(number).expect("a signal with a name"));
             }
-            Event::Renewed(lease_end) if self.ending.is_none() => {
-                self.trouble = None;
-                self.deadlines = self.pace.deadlines(lease_end);
-                self.guard.set(for_guard(self.deadlines, &self.pace));
-            }
-            Event::NotRenewed(why) => self.trouble = Some(why),
+            Event::Renewal(Ok(lease_end)) if self.ending.is_none() => self.follow_renewal(lease_end),
             // A lease that lapsed while we were stopped is the clock's to explain.
-            Event::Gone if !self.deadlines.term.has_come() => {
+            Event::Renewal(Err(Error::Lost(_))) if self.deadlines.term.has_come() => {}
+            Event::Renewal(Err(Error::Lost(_))) => {
                 let why = "the hold is gone: it was broken or deleted, or a restart or failover lost it";
                 self.end(Ending::Lost(why.into()), GRACE_WITHOUT_LOCK);
             }
+            Event::Renewal(Err(error)) => self.trouble = Some(error.to_string()),
             _ => {}
         }
+    }
+
+    fn follow_renewal(&mut self, lease_end: Moment) {
+        let has_gained_time = lease_end.since(self.lease_end) > self.pace.renewal / 2;
+        let why_not = if self.has_max_hold { "it reached --max-hold, or was drained" } else { "it was drained" };
+        self.trouble = (!has_gained_time).then(|| why_not.into());
+        self.lease_end = lease_end;
+        self.deadlines = self.pace.deadlines(lease_end);
+        self.guard.set(for_guard(self.deadlines, &self.pace));
     }
 
     /// Lets a stopped command go on, unless its time is up.

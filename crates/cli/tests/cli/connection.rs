@@ -153,14 +153,24 @@ fn passwords_are_never_printed() {
 }
 
 #[test]
-fn a_server_that_is_not_there_gives_69_even_with_a_wait() {
+fn a_server_that_is_not_there_gives_69() {
     let port = Port::reserve();
     let address = format!("127.0.0.1:{}", port.number);
-    for words in COMMANDS.into_iter().chain(["run job --wait forever -- echo ran", "list --watch"]) {
+    for words in COMMANDS.into_iter().chain(["run job --wait 300ms -- echo ran", "list --watch"]) {
         let finished = call(&address, words);
         finished.fails(69, &format!("cannot reach {address}"));
         assert_eq!(finished.stdout, "");
     }
+}
+
+#[test]
+fn a_run_waits_for_a_server_that_is_away_when_it_starts() {
+    let mut server = Server::start();
+    server.shut_down();
+    let waiter = crate::support::run_script(&server.url(), "job --wait forever", "echo ran");
+    call(&server.url(), "run other --wait 300ms -- true").fails(69, "cannot reach");
+    server.restart();
+    assert_eq!(waiter.finish().exits(0), "ran\n");
 }
 
 #[test]

@@ -122,6 +122,6 @@ fn every_node_of_a_cluster_or_a_sentinel_group_is_there() {
 fn a_node_without_the_module_has_version_0() {
     let server = Server::builder().without_module().start();
     let finished = call(&server.url(), "metrics");
-    finished.fails(69, "does not have the lock module");
+    finished.fails(69, "the lock module is not loaded");
     assert_eq!(series(&finished.stdout)[&of(&server, "primary", "module_version")], 0.0);
 }

@@ -21,7 +21,7 @@
 //! a long promise does not until that has run out.
 //!
 //! After an ordinary failover nobody has forgotten anything, and this takes two round trips. docs/guarantees.md has the
-//! assumptions, and `crates/model` checks this file.
+//! assumptions, and `tools/model` checks this file.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Whose acknowledgement counts, one case a test. `crates/model` searches the orders in which they can come.
+//! Whose acknowledgement counts, one case a test. `tools/model` searches the orders in which they can come.
 
 use lock_engine::safety::{Beat, Heard, Link, Quorum, Report, Rule};
 use lock_engine::{Micros, Now};

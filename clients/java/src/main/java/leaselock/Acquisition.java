@@ -2,62 +2,59 @@ package leaselock;
 
 import io.lettuce.core.RedisConnectionException;
 import java.util.List;
-import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 
-/** One attempt to hold, from its first try to a lease, or to the release that cleans up after it. */
+/** One attempt to hold, from its first try to a grant, or to the release that cleans up after it. */
 final class Acquisition {
-    private final Session session;
+    private final Claim claim;
     private final Terms terms;
     private final List<String> holding;
-    private final String owner = UUID.randomUUID().toString();
     private final long until;
-    private CompletableFuture<Lease> result;
+    private CompletableFuture<Grant> result;
     private Call call;
     private boolean wasGranted;
 
     Acquisition(Session session, Terms terms, List<String> holding) {
-        this.session = session;
+        claim = new Claim(session, terms);
         this.terms = terms;
         this.holding = holding;
         until = Time.in(terms.wait);
     }
 
-    CompletableFuture<Lease> start() {
-        return session.submit(future -> {
+    CompletableFuture<Grant> start() {
+        return claim.session.submit(future -> {
             result = future;
             send();
         });
     }
 
     private void send() {
-        call = new Call(session, terms.keepAlive ? Call.Kind.BOUND_WAIT : Call.Kind.WAIT, terms.key(), until,
-                ms -> terms.acquire(owner).waiting(ms, holding));
-        session.startFor(result, call, outcome -> {
-            if (outcome instanceof List<?> grant) {
-                granted(grant);
+        call = new Call(claim.session, terms.keepAlive ? Call.Kind.BOUND_WAIT : Call.Kind.WAIT, terms.key(), until,
+                ms -> terms.acquire(claim.owner).waiting(ms, holding));
+        claim.session.startFor(result, call, outcome -> {
+            claim.hasStray |= call.wasUnanswered();
+            if (outcome instanceof List<?> reply) {
+                granted(reply);
             } else {
                 fail((RuntimeException) outcome);
             }
         });
     }
 
-    private void granted(List<?> grant) {
-        boolean isFirst = !wasGranted;
+    private void granted(List<?> reply) {
+        boolean isResend = wasGranted;
         wasGranted = true;
-        long deadline = call.sentAt() + (Long) grant.get(2) * Time.MS;
-        long left = Time.left(deadline);
-        if (isFirst && left < terms.ttl() / 3 * 2) {
+        Grant grant = new Grant(claim, reply, call.sentAt() + (Long) reply.get(2) * Time.MS);
+        if (!isResend && Time.left(grant.lease.renewAt) < 0) {
+            // A slow reply, as after a reconnection, vouches for little of the lease. Asking again renews it.
             send();
-        } else if (left <= Lease.notice(terms)) {
+        } else if (Time.left(grant.lease.noticeAt) <= 0) {
             fail(new LockLostException(LockLostException.Reason.EXPIRED));
+        } else if (result.complete(grant)) {
+            // A resend keeps the binding of the request that was granted.
+            grant.begin(isResend || claim.hasStray ? null : call.inbox());
         } else {
-            Lease lease = new Lease(session, terms, owner, grant, deadline);
-            if (result.complete(lease)) {
-                lease.begin(call);
-            } else {
-                cleanUp(() -> { });
-            }
+            claim.withdraw(() -> { });
         }
     }
 
@@ -68,22 +65,9 @@ final class Acquisition {
         } else if (error instanceof RedisConnectionException) {
             // The wait is over, and a server that does not answer would keep the caller for seconds more.
             report.run();
-            cleanUp(() -> { });
+            claim.withdraw(() -> { });
         } else {
-            cleanUp(report);
+            claim.withdraw(report);
         }
-    }
-
-    /** With NOW, since no work was done that MINHOLD should keep from being repeated. */
-    private void cleanUp(Runnable then) {
-        terms.release(session, owner, true).start(outcome -> {
-            if (outcome instanceof RuntimeException error) {
-                // That takes it out of the queue, and ends its keep-alive.
-                call.inbox().drop("a release failed");
-                Session.LOG.log(System.Logger.Level.WARNING,
-                        "could not withdraw the request of owner " + owner + ", which is left to lapse", error);
-            }
-            then.run();
-        });
     }
 }

@@ -3,18 +3,20 @@ package leaselock;
 import java.util.function.Consumer;
 import java.util.function.LongFunction;
 
-/** One request, which is sent as often as it takes: after a redirect, a passing failure, or a part of a long wait. */
+/** One request, which is sent as often as it takes: after a redirect, a transient failure, or a part of a long wait. */
 final class Call {
     private static final long LONGEST_WAIT_MS = 30_000;
     private static final int MOST_REDIRECTS = 5;
 
     enum Kind {
-        /** Answered on the command connection. Closing lets it finish. */
-        DIRECT,
-        /** As DIRECT, but part of a wait, which closing ends. */
+        /** A release, or a renewal without the inbox. It is answered on the urgent connection. */
+        URGENT,
+        /** It is sent on the urgent connection, and answered through the inbox. */
+        RENEWAL,
+        /** It takes a request back, and so follows that on the ordinary connection. */
+        WITHDRAWAL,
+        /** A read that is part of a wait, which closing ends. */
         LOOK,
-        /** Answered through the inbox. */
-        INBOX,
         /** A try, and then waits through the inbox. */
         WAIT,
         /** As WAIT, but even the try names the inbox, which a keep-alive hold is bound to. */
@@ -28,6 +30,12 @@ final class Call {
     private final int slot;
     private final long until;
     private final LongFunction<Words> words;
+    private final long startedAt = Time.now();
+    /** Its patience follows from the time that is left until then. */
+    private long dueAt;
+    private Failure lastFailure;
+    private boolean wasRefusedInbox;
+    private boolean wasUnanswered;
     private Consumer<Object> then;
     private Attempt attempt;
     private boolean wasBusy;
@@ -44,6 +52,13 @@ final class Call {
         this.until = until;
         this.words = words;
         slot = session.router.slot(key);
+        dueAt = until;
+    }
+
+    /** For a request that its sender repeats by itself, and that has this much time for all its tries. */
+    Call leaving(long time) {
+        dueAt = startedAt + time;
+        return this;
     }
 
     /** {@code callback} gets the reply or a RuntimeException, once. */
@@ -58,6 +73,7 @@ final class Call {
         Consumer<Object> callback = then;
         if (callback != null) {
             then = null;
+            wasUnanswered |= attempt != null && attempt.isOnItsWay;
             forgetAttempt();
             callback.accept(outcome);
             session.ended(this);
@@ -79,6 +95,24 @@ final class Call {
     /** Whether some send was queued or got no answer, so that the server may know more than the last reply says. */
     boolean mayHaveLeftTrace() {
         return unaccounted > 0;
+    }
+
+    /** Whether some send got no answer at all, and so may yet arrive. */
+    boolean wasUnanswered() {
+        return wasUnanswered;
+    }
+
+    /** Whether it ended with a failure that may pass. */
+    boolean failedForNow() {
+        return lastFailure != null && lastFailure.isTransient();
+    }
+
+    boolean wasRefusedInbox() {
+        return wasRefusedInbox;
+    }
+
+    boolean isRelease() {
+        return kind == Kind.URGENT || kind == Kind.WITHDRAWAL;
     }
 
     long sentAt() {
@@ -104,14 +138,14 @@ final class Call {
         node = target;
         Inbox inbox = node.inbox;
         // A plain try blocks its connection while replicas confirm it, so it goes only where it has that to itself.
-        boolean isPlainTry = !wasBusy && inbox.id() == null && node.commands.isIdle();
+        boolean isPlainTry = !wasBusy && inbox.id() == null && node.ordinary.isIdle();
         attempt = new Attempt(isAsking);
-        if (kind == Kind.INBOX || kind == Kind.BOUND_WAIT || kind == Kind.WAIT && !isPlainTry) {
+        if (kind == Kind.RENEWAL || kind == Kind.BOUND_WAIT || kind == Kind.WAIT && !isPlainTry) {
             attempt.tag = inbox.join(attempt);
             if (inbox.id() != null) {
                 attempt.opened();
             }
-            inbox.open();
+            inbox.open(attempt.patience());
         } else {
             attempt.opened();
         }
@@ -125,13 +159,14 @@ final class Call {
     }
 
     private void judge(Object reply) {
+        long triedAt = attempt.madeAt;
         forgetAttempt();
         if (waits() && isRefusal(reply) && Time.left(until) > 0) {
             wasBusy = true;
             redirects = 0;
             send();
         } else if (reply instanceof Failure failure) {
-            recover(failure);
+            recover(failure, triedAt);
         } else {
             finish(reply);
         }
@@ -142,35 +177,41 @@ final class Call {
         return reply instanceof Failure failure ? failure.is("LOCKBUSY") : reply == null || reply.equals(0L);
     }
 
-    private void recover(Failure failure) {
+    private void recover(Failure failure, long triedAt) {
         boolean isRedirect = session.router.isCluster() && (failure.is("MOVED") || failure.is("ASK"));
         if (isRedirect && ++redirects <= MOST_REDIRECTS) {
             sendTo(session.router.follow(failure, slot, node), failure.is("ASK"));
             return;
         }
         redirects = 0;
-        if (failure.isPassing()) {
+        lastFailure = isRedirect ? Failure.ofError("CLUSTERDOWN the nodes disagree: " + failure.text()) : failure;
+        wasUnanswered |= failure.leftNoAnswer();
+        if (failure.findsPrimary()) {
+            node.reconnect(failure, triedAt);
             session.router.doubt(failure, slot, node);
         }
-        boolean mayResend = isRedirect || (kind == Kind.WRITE ? failure.isPassingAndNotRun() : failure.isPassing());
-        // What was true a moment ago may have been stale: a connection, an inbox, or the map of the slots.
-        boolean isStale = failure.is(Failure.BROKEN) || failure.is("LOCKNOINBOX")
-                || failure.is(Failure.UNREACHABLE) && session.router.isCluster();
-        if (mayResend && isStale && !wasStale) {
+        boolean mayResend = lastFailure.isTransient() && !(kind == Kind.WRITE && failure.mayHaveRun());
+        boolean isClosed = failure.is(Failure.BROKEN) || failure.is(Failure.UNREACHABLE);
+        // The user's own commands would wait for the server, so a request with no wait does too.
+        boolean isRiddenOut = isClosed && endsOnClose() && session.loop.waitsForServer
+                && Time.left(startedAt + node.timeout) > 0;
+        if (mayResend && !wasStale && (isClosed || failure.is("LOCKNOINBOX") || failure.is("READONLY"))) {
             wasStale = true;
             session.loop.execute(this::send);
-        } else if (mayResend && Time.left(until) > 0) {
-            session.loop.at(Time.earlier(Time.in(Time.RETRY), until), this::send);
+        } else if (mayResend && (isRiddenOut || Time.left(until) > 0)) {
+            session.loop.at(isRiddenOut ? Time.in(Time.RETRY) : Time.earlier(Time.in(Time.RETRY), until), this::send);
         } else {
-            finish(failure.toException());
+            finish(lastFailure.toException());
         }
     }
 
     /** One send. Whatever arrives for it once it is no longer the current one is ignored. */
     private final class Attempt implements Connection.Exchange, Inbox.Waiter {
         private final boolean isAsking;
+        private final long madeAt = Time.now();
         private String tag;
         private boolean isWritten;
+        private boolean isOnItsWay;
 
         Attempt(boolean isAsking) {
             this.isAsking = isAsking;
@@ -178,11 +219,22 @@ final class Call {
 
         @Override
         public void opened() {
-            Connection connection = kind == Kind.WRITE ? node.writes : node.commands;
+            Connection connection = switch (kind) {
+                case WRITE -> node.writes;
+                case URGENT, RENEWAL -> node.forUrgent();
+                default -> node.ordinary;
+            };
             if (isAsking) {
                 connection.send(new Asking(this));
             }
             connection.send(this);
+        }
+
+        @Override
+        public long patience() {
+            long left = dueAt - madeAt;
+            boolean isLastTry = kind == Kind.WRITE || endsOnClose() && left < Time.LEAST_PATIENCE;
+            return isLastTry ? node.timeout : Time.patience(left, node.timeout);
         }
 
         @Override
@@ -191,8 +243,9 @@ final class Call {
                 return null;
             }
             isWritten = true;
+            isOnItsWay = true;
             unaccounted++;
-            sentAt = System.nanoTime();
+            sentAt = Time.now();
             if (tag == null) {
                 return words.apply(0);
             }
@@ -202,8 +255,9 @@ final class Call {
 
         @Override
         public void answer(Object reply) {
+            isOnItsWay = false;
             if (attempt == this && (tag == null || !"PENDING".equals(reply))) {
-                if (isWritten && !(reply instanceof Failure failure && failure.leftNoAnswer())) {
+                if (isWritten && !(reply instanceof Failure failure && failure.mayHaveRun())) {
                     unaccounted--;
                 }
                 judge(reply);
@@ -213,6 +267,7 @@ final class Call {
         @Override
         public void delivered(Object reply) {
             if (attempt == this) {
+                wasRefusedInbox |= !isWritten && reply instanceof Failure failure && !failure.leftNoAnswer();
                 judge(reply);
             }
         }
@@ -223,6 +278,11 @@ final class Call {
 
         Asking(Attempt next) {
             this.next = next;
+        }
+
+        @Override
+        public long patience() {
+            return next.patience();
         }
 
         @Override

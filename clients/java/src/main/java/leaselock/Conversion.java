@@ -1,75 +1,105 @@
 package leaselock;
 
-import static leaselock.ReplyOutput.field;
-
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 
-/** Changes a lease's limit. */
-record Conversion(Lease lease, long limit, long until, List<String> holding) {
-    /** A failover can undo a tightening, and renewals then go on succeeding. The server's older fence shows it. */
-    static void loseIfUndone(Lease lease) {
-        String key = lease.terms.key();
-        long fence = lease.fence;
-        new Call(lease.session, Call.Kind.LOOK, key, System.nanoTime(), ms -> new Words(Words.Verb.INFO).add(key))
-                .start(outcome -> {
-                    if (outcome instanceof List<?> info && ((List<?>) field(info, "holders")).stream().anyMatch(
-                            held -> lease.owner.equals(field(held, "owner")) && (Long) field(held, "fence") < fence)) {
-                        lease.lose(LockLostException.Reason.GONE);
-                    }
-                });
+/** Changes a hold's limit. */
+final class Conversion {
+    private final Grant grant;
+    private final long limit;
+    private final long until;
+    private final List<String> holding;
+    /** It completes once nothing more will be sent for this conversion. */
+    private final CompletableFuture<Void> settled = new CompletableFuture<>();
+    private CompletableFuture<Long> result;
+
+    Conversion(Grant grant, long limit, long until, List<String> holding) {
+        this.grant = grant;
+        this.limit = limit;
+        this.until = until;
+        this.holding = holding;
     }
 
-    void start(CompletableFuture<Long> result) {
-        if (lease.conversion != null) {
-            // Neither the last conversion nor its undoing may be sent again, and so take this one back.
-            lease.conversion.finish(new IllegalStateException("a later conversion has replaced this one"));
-            lease.conversion.abandon();
+    void start(CompletableFuture<Long> future) {
+        Conversion earlier = grant.conversion;
+        result = future;
+        if (earlier != null && earlier.result.isDone()) {
+            earlier.settled.thenRun(() -> start(future));
+        } else if (earlier != null) {
+            result.completeExceptionally(new IllegalStateException("the hold is being converted already"));
+        } else if (limit < grant.strictest) {
+            result.completeExceptionally(new IllegalStateException(
+                    "an earlier conversion got no reply and may yet loosen the hold, so take a new one"));
+        } else {
+            send();
         }
-        long before = lease.limit;
-        lease.limit = Math.max(before, limit);
+    }
+
+    private void send() {
+        long limitBefore = grant.limit;
+        long fenceBefore = grant.knownFence;
+        grant.conversion = this;
+        // Whatever becomes of the conversion, the looser of the two limits is true.
+        grant.limit = Math.max(limitBefore, limit);
+        grant.knownFence = 0;
         Call call = call(Call.Kind.WAIT, limit, until);
-        lease.conversion = call;
-        lease.session.startFor(result, call, outcome -> {
-            if (outcome instanceof Long fence) {
-                lease.fence = fence;
-                lease.limit = limit;
-                if (!result.complete(fence)) {
-                    undo(before);
-                }
-            } else if (outcome instanceof RuntimeException error) {
-                if (error instanceof LockLostException) {
-                    lease.lose(LockLostException.Reason.GONE);
-                }
-                if (call.mayHaveLeftTrace()) {
-                    undo(before);
-                } else {
-                    lease.limit = before;
-                }
-                result.completeExceptionally(error);
+        grant.session.startFor(result, call, outcome -> {
+            note(call, limit, outcome);
+            if (outcome instanceof Long fence && result.isDone()) {
+                // Its caller gave up just too late, and takes the hold for unchanged.
+                settle(() -> result.complete(fence));
+            } else if (outcome instanceof Long fence) {
+                grant.limit = limit;
+                end(() -> result.complete(fence));
             } else {
-                result.completeExceptionally(new LockBusyException("held", Duration.ZERO, 0));
+                RuntimeException error =
+                        outcome == null ? new LockBusyException("held", Duration.ZERO, 0) : (RuntimeException) outcome;
+                if (call.mayHaveLeftTrace() || String.valueOf(error.getMessage()).startsWith("NOREPLICAS")) {
+                    settle(() -> result.completeExceptionally(error));
+                } else {
+                    grant.limit = limitBefore;
+                    grant.knownFence = fenceBefore;
+                    end(() -> result.completeExceptionally(error));
+                }
             }
         });
     }
 
-    /** A tightening may be waiting still, and bars every new hold. Another conversion replaces it. */
-    private void undo(long before) {
-        if (limit < before && !lease.isOver()) {
-            lease.limit = before;
-            lease.conversion = call(Call.Kind.DIRECT, before, Time.in(Time.SHORT_WAIT));
-            lease.conversion.start(outcome -> {
-                if (outcome instanceof Long fence) {
-                    lease.fence = fence;
-                }
-            });
+    /** Asking for the looser limit withdraws a conversion that waits, and tells the fence. */
+    private void settle(Runnable report) {
+        if (grant.lease.isOver()) {
+            end(report);
+            return;
+        }
+        Call call = call(Call.Kind.WITHDRAWAL, grant.limit, Time.in(Time.SHORT_WAIT));
+        call.start(outcome -> {
+            note(call, grant.limit, outcome);
+            end(report);
+        });
+    }
+
+    private void note(Call call, long asked, Object outcome) {
+        if (call.wasUnanswered()) {
+            grant.strictest = Math.max(grant.strictest, asked);
+        }
+        if (outcome instanceof Long fence) {
+            grant.fence = fence;
+            grant.knownFence = fence;
+        } else if (outcome instanceof LockLostException) {
+            grant.lose();
         }
     }
 
+    private void end(Runnable report) {
+        grant.conversion = null;
+        report.run();
+        settled.complete(null);
+    }
+
     private Call call(Call.Kind kind, long newLimit, long end) {
-        String key = lease.terms.key();
-        return new Call(lease.session, kind, key, end,
-                ms -> new Words(Words.Verb.CONVERT).add(key).add(lease.owner).limit(newLimit).waiting(ms, holding));
+        String key = grant.terms.key();
+        return new Call(grant.session, kind, key, end, ms -> new Words(Words.Verb.CONVERT).add(key)
+                .add(grant.claim.owner).limit(newLimit).waiting(ms, holding));
     }
 }

@@ -5,7 +5,8 @@ import io.lettuce.core.RedisConnectionException;
 import io.lettuce.core.RedisException;
 import java.security.cert.CertificateException;
 import java.time.Duration;
-import java.util.Set;
+import java.util.List;
+import java.util.Map;
 
 /**
  * What came in place of a reply: the server's error, or a fault of the connection. It is no exception, since most
@@ -24,10 +25,32 @@ record Failure(String code, String text, Throwable cause) {
     /** Connecting again would fail in the same way. */
     static final String REJECTED = "rejected";
 
-    /** Passing failures that prove that the request has not run. */
-    private static final Set<String> NOT_RUN =
-            Set.of(UNREACHABLE, "NOREPLICAS", "READONLY", "BUSY", "LOADING", "MASTERDOWN", "CLUSTERDOWN");
-    private static final Set<String> INTERRUPTED = Set.of(BROKEN, SILENT, "TRYAGAIN", "UNBLOCKED", "LOCKNOINBOX");
+    /** The module is older than this client. */
+    static final String OUTDATED = "outdated";
+
+    private record Meaning(boolean isTransient, boolean mayHaveRun, boolean findsPrimary) { }
+
+    private static final Meaning ELSEWHERE = new Meaning(true, false, true);
+    private static final Meaning CUT_SHORT = new Meaning(true, true, true);
+    private static final Meaning LATER = new Meaning(true, false, false);
+    private static final Meaning FINAL = new Meaning(false, false, false);
+    /** docs/client-protocol.md has the same table. Of two rows that begin alike, the longer comes first. */
+    private static final List<Map.Entry<String, Meaning>> TABLE = List.of(
+            Map.entry("READONLY ", ELSEWHERE),
+            Map.entry("UNBLOCKED ", CUT_SHORT),
+            Map.entry("LOCKNOINBOX ", ELSEWHERE),
+            Map.entry("NOREPLICAS ", ELSEWHERE),
+            Map.entry("TRYAGAIN Multiple keys", ELSEWHERE),
+            Map.entry("TRYAGAIN the locks are being restored", ELSEWHERE),
+            Map.entry("TRYAGAIN ", CUT_SHORT),
+            Map.entry("CLUSTERDOWN ", ELSEWHERE),
+            Map.entry("MASTERDOWN ", ELSEWHERE),
+            Map.entry("LOADING ", LATER),
+            Map.entry("BUSY ", LATER),
+            Map.entry("ERR max number of clients reached", LATER),
+            Map.entry("LOCKUNSAFE this node was out of step", LATER),
+            Map.entry("LOCKUNSAFE the journal was damaged", LATER),
+            Map.entry("LOCKUNCONFIRMED ", new Meaning(false, true, false)));
 
     static Failure ofError(String text) {
         return new Failure(text.split(" ", 2)[0], text, null);
@@ -43,13 +66,9 @@ record Failure(String code, String text, Throwable cause) {
         for (Throwable cause = error; cause != null; cause = cause.getCause()) {
             root = cause;
             isFinal |= cause instanceof CertificateException
-                    || cause instanceof RedisCommandExecutionException && !isPassingGreeting(cause.getMessage());
+                    || cause instanceof RedisCommandExecutionException && !ofError(cause.getMessage()).isTransient();
         }
         return new Failure(isFinal ? REJECTED : UNREACHABLE, "cannot connect: " + root, error);
-    }
-
-    private static boolean isPassingGreeting(String error) {
-        return ofError(error).isPassing() || error.startsWith("ERR max number of clients");
     }
 
     boolean is(String other) {
@@ -60,12 +79,24 @@ record Failure(String code, String text, Throwable cause) {
         return is(BROKEN) || is(SILENT);
     }
 
-    boolean isPassing() {
-        return isPassingAndNotRun() || INTERRUPTED.contains(code);
+    boolean isTransient() {
+        return meaning().isTransient;
     }
 
-    boolean isPassingAndNotRun() {
-        return NOT_RUN.contains(code);
+    boolean mayHaveRun() {
+        return meaning().mayHaveRun;
+    }
+
+    boolean findsPrimary() {
+        return meaning().findsPrimary;
+    }
+
+    private Meaning meaning() {
+        if (leftNoAnswer() || is(UNREACHABLE)) {
+            return leftNoAnswer() ? CUT_SHORT : ELSEWHERE;
+        }
+        return TABLE.stream().filter(row -> text.startsWith(row.getKey())).findFirst().map(Map.Entry::getValue)
+                .orElse(FINAL);
     }
 
     RuntimeException toException() {
@@ -75,8 +106,12 @@ record Failure(String code, String text, Throwable cause) {
             case "LOCKUNSAFE" -> new LockUnsafeException(text);
             case "LOCKLOST" -> new LockLostException(LockLostException.Reason.GONE);
             case BROKEN, SILENT, UNREACHABLE, REJECTED -> new RedisConnectionException(text, cause);
+            case OUTDATED -> new ModuleNotLoadedException(text);
+            case "MOVED", "ASK" -> new RedisCommandExecutionException(
+                    text + ": the server is in a cluster, so use a RedisClusterClient");
             default -> text.startsWith("ERR unknown command 'LOCK.")
-                    ? new ModuleNotLoadedException() : new RedisCommandExecutionException(text);
+                    ? new ModuleNotLoadedException("the redis-lock module is not loaded on this server")
+                    : new RedisCommandExecutionException(text);
         };
     }
 

@@ -16,52 +16,54 @@ public final class Hold implements AutoCloseable {
         return thread;
     });
 
-    private final Lease lease;
+    private final Grant grant;
     private final Executor executor;
     private final Nesting nesting;
     private volatile long limit;
     private volatile boolean isClosed;
+    /** The only thread that can release it, if there is one. */
+    private volatile Thread keeper;
 
     /** {@code nesting} is null for a hold that belongs to no thread. */
-    Hold(Lease lease, long limit, Executor executor, Nesting nesting) {
-        this.lease = lease;
+    Hold(Grant grant, long limit, Executor executor, Nesting nesting) {
+        this.grant = grant;
         this.limit = limit;
         this.executor = executor;
         this.nesting = nesting;
-        synchronized (lease.holds) {
-            lease.holds.add(this);
+        synchronized (grant.holds) {
+            grant.holds.add(this);
         }
     }
 
     /** The name of this hold in LOCK.INFO and LOCK.LOG. */
     public String owner() {
-        return lease.owner;
+        return grant.claim.owner;
     }
 
     /** A number that rises with every grant. Pass it to any store that the lock guards. */
     public long fence() {
-        return lease.fence;
+        return grant.fence;
     }
 
     /** The numbers that no other hold has. Empty without {@link LockRequest#seats}. */
     public List<Integer> seats() {
-        return lease.seats;
+        return grant.seats;
     }
 
     /** Throws {@link LockLostException} if the work must stop. It reads the clock, and costs no round trip. */
     public void check() {
         if (isClosed) {
-            throw new LockLostException(lease.loss.getNow(Reason.GONE));
+            throw new LockLostException(grant.loss.getNow(Reason.GONE));
         }
-        lease.check();
+        grant.check();
     }
 
     /**
-     * Completes when the hold is gone or has a fifth of its ttl left, even if the server hangs. It does so on a
-     * thread of its own, and never for a hold that was released in time.
+     * Completes when the hold is gone or has a fifth of its ttl left, even if the server hangs, or when its
+     * {@link Locks} is closing. It does so on a thread of its own, and never for a hold that was released in time.
      */
     public CompletableFuture<Reason> lost() {
-        return lease.loss.thenApplyAsync(reason -> reason, NOTICES);
+        return grant.loss.thenApplyAsync(reason -> reason, NOTICES);
     }
 
     /**
@@ -98,7 +100,7 @@ public final class Hold implements AutoCloseable {
      * Releases the lock. A second call does nothing, and an interrupt does not stop it.
      *
      * @throws LockLostException if the hold may not have covered the work
-     * @throws LockReleaseException if the server did not answer, so that the hold is left to lapse
+     * @throws LockReleaseException if the server did not answer in 2 s. The release is then retried in the background
      */
     @Override
     public void close() {
@@ -115,6 +117,15 @@ public final class Hold implements AutoCloseable {
         return Futures.handOver(end(false), executor);
     }
 
+    void belongToThisThread() {
+        keeper = Thread.currentThread();
+    }
+
+    /** Whether nobody is left who could release it. */
+    boolean isOrphaned() {
+        return keeper != null && !keeper.isAlive();
+    }
+
     /** For a hold that never reached its caller. */
     void discard() {
         end(true).whenComplete((nothing, error) -> {
@@ -125,66 +136,67 @@ public final class Hold implements AutoCloseable {
     }
 
     private CompletableFuture<Object> write(Object[] command) {
-        GuardedWrite write = GuardedWrite.of(lease, command);
-        if (isClosed || lease.loss.isDone()) {
-            return CompletableFuture.failedFuture(new LockLostException(lease.loss.getNow(Reason.GONE)));
+        GuardedWrite write = GuardedWrite.of(grant, command);
+        if (isClosed || grant.lease.ended != null) {
+            return CompletableFuture.failedFuture(new LockLostException(grant.loss.getNow(Reason.GONE)));
         }
-        return lease.session.submit(write::start);
+        return grant.session.submitForHolder(write::start);
     }
 
     private CompletableFuture<Long> convert(long newLimit, long wait) {
         check();
-        synchronized (lease.holds) {
-            if (lease.holds.size() > 1 || lease.terms.keys.size() > 1) {
+        synchronized (grant.holds) {
+            if (grant.holds.size() > 1 || grant.terms.keys.size() > 1) {
                 throw new IllegalStateException("a hold that is re-entered, or has several keys, cannot be converted");
             }
         }
         // Closing a hold inside this one must never loosen the lease beyond what this one may rely on.
         limit = Math.min(limit, newLimit);
         List<String> holding = Nesting.current().owners();
-        return lease.session.submit(new Conversion(lease, newLimit, Time.in(wait), holding)::start);
+        return grant.session.submit(new Conversion(grant, newLimit, Time.in(wait), holding)::start);
     }
 
     private CompletableFuture<Void> end(boolean now) {
         long needed = Terms.SHARED;
         boolean isLast;
-        synchronized (lease.holds) {
-            if (!lease.holds.remove(this)) {
+        synchronized (grant.holds) {
+            if (!grant.holds.remove(this)) {
                 return CompletableFuture.completedFuture(null);
             }
             isClosed = true;
-            isLast = lease.holds.isEmpty();
-            for (Hold other : lease.holds) {
+            isLast = grant.holds.isEmpty();
+            for (Hold other : grant.holds) {
                 needed = Math.min(needed, other.limit);
             }
         }
         if (isLast && nesting != null) {
-            nesting.leave(lease);
+            nesting.leave(grant);
         }
         CompletableFuture<?> step;
         if (isLast) {
-            step = lease.session.<Void>submit(result -> lease.release(now, failure -> settle(result, failure)));
-        } else if (needed > lease.limit && lease.terms.keys.size() == 1 && !lease.terms.seats) {
+            step = grant.session.<Void>submitForHolder(result -> grant.release(now, error -> settle(result, error)));
+        } else if (needed > grant.limit && grant.terms.keys.size() == 1 && !grant.terms.seats) {
             // A write lock has ended before the read lock inside it.
-            step = lease.session.submit(new Conversion(lease, needed, Time.in(Time.SHORT_WAIT), List.of())::start);
+            Conversion loosening = new Conversion(grant, needed, Time.in(Time.SHORT_WAIT), List.of());
+            step = grant.session.submitForHolder(loosening::start);
         } else {
             step = CompletableFuture.completedFuture(null);
         }
         CompletableFuture<Void> ended = new CompletableFuture<>();
-        step.whenComplete((value, failure) -> settle(ended, worst(failure)));
+        step.whenComplete((value, failure) -> {
+            boolean isJudged = isLast && !(failure instanceof LocksClosedException);
+            settle(ended, isJudged ? failure : byTheClock(failure));
+        });
         return ended;
     }
 
-    /** A loss matters more to the caller than a hold that is left to lapse. */
-    private Throwable worst(Throwable failure) {
-        if (!lease.loss.isDone()) {
+    /** The server has not been asked, so the clock must vouch for this caller's work. */
+    private Throwable byTheClock(Throwable failure) {
+        Lease lease = grant.lease;
+        if (lease.ended == null && Time.left(lease.deadline) > 0) {
             return failure;
         }
-        Throwable lost = new LockLostException(lease.loss.join());
-        if (failure instanceof LockReleaseException) {
-            lost.addSuppressed(failure);
-        }
-        return lost;
+        return new LockLostException(lease.told == null ? Reason.EXPIRED : lease.told);
     }
 
     private static void settle(CompletableFuture<Void> future, Throwable failure) {

@@ -9,7 +9,9 @@ import java.util.Set;
 
 /** Reads one node's LOCK.INBOX for as long as it is in use, and hands out the replies by their tags. */
 final class Inbox implements Connection.Exchange {
-    static final long READ_TIME = Time.SECOND;
+    /** A read is short, so that the connection never looks idle and a dead one is noticed. */
+    private static final long READ_MS = 1000;
+    private static final long READ_PATIENCE = 2500 * Time.MS;
 
     interface Waiter {
         /** The inbox has an id, so the request can go out. */
@@ -22,12 +24,15 @@ final class Inbox implements Connection.Exchange {
     private final Connection connection;
     private final Map<String, Waiter> waiters = new LinkedHashMap<>();
     private final Set<Runnable> bindings = new HashSet<>();
+    private final Runnable onSilence;
+    private long openingPatience;
     private String id;
     private boolean isReading;
     private boolean wasUsed;
     private long lastTag;
 
-    Inbox(Connection connection) {
+    Inbox(Connection connection, Runnable onSilence) {
+        this.onSilence = onSilence;
         this.connection = connection;
     }
 
@@ -36,9 +41,10 @@ final class Inbox implements Connection.Exchange {
         return id;
     }
 
-    void open() {
+    void open(long patience) {
         wasUsed = true;
         if (!isReading) {
+            openingPatience = patience;
             isReading = true;
             connection.send(this);
         }
@@ -68,14 +74,24 @@ final class Inbox implements Connection.Exchange {
     }
 
     @Override
+    public long patience() {
+        return id == null ? openingPatience : READ_PATIENCE;
+    }
+
+    @Override
     public Words words() {
-        return new Words(Words.Verb.INBOX).add(id == null ? 0 : READ_TIME / Time.MS);
+        return new Words(Words.Verb.INBOX).add(id == null ? 0 : READ_MS);
     }
 
     @Override
     public void answer(Object reply) {
         if (!(reply instanceof List<?> read)) {
-            fail((Failure) reply);
+            Failure failure = (Failure) reply;
+            if (failure.is(Failure.SILENT)) {
+                onSilence.run();
+            }
+            // Whatever has ended the read, its waiters have met a broken connection.
+            fail(id == null ? failure : Failure.broken(failure.text()));
         } else if (id != null && !id.equals(read.get(0))) {
             fail(Failure.broken("the server has closed the inbox"));
         } else {

@@ -2,15 +2,13 @@ package leaselock;
 
 import static leaselock.ReplyOutput.field;
 
-import java.util.Comparator;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
 /** Waits for a holder with a fence above {@code after}, and then asks who that is. */
 record LeaderWatch(Session session, String key, long after, long until) {
-    /** LOCK.INFO lists the oldest holders, and the newest must be among them. */
-    private static final int MOST_HOLDERS = 100_000;
+    private static final long FIRST_COUNT = 100;
 
     void start(CompletableFuture<Optional<Leader>> result) {
         Call await = new Call(session, Call.Kind.WAIT, key, until,
@@ -21,21 +19,24 @@ record LeaderWatch(Session session, String key, long after, long until) {
             } else if (outcome.equals(0L)) {
                 result.complete(Optional.empty());
             } else {
-                look(result);
+                look(result, FIRST_COUNT);
             }
         });
     }
 
-    private void look(CompletableFuture<Optional<Leader>> result) {
+    private void look(CompletableFuture<Optional<Leader>> result, long count) {
         Call info = new Call(session, Call.Kind.LOOK, key, until,
-                ms -> new Words(Words.Verb.INFO).add(key).option("COUNT", MOST_HOLDERS));
+                ms -> new Words(Words.Verb.INFO).add(key).option("COUNT", count));
         session.startFor(result, info, outcome -> {
             if (outcome instanceof RuntimeException error) {
                 result.completeExceptionally(error);
                 return;
             }
-            Optional<Leader> leader = outcome == null ? Optional.empty() : newest((List<?>) field(outcome, "holders"));
-            if (leader.isPresent() || Time.left(until) <= 0) {
+            Optional<Leader> leader = outcome == null ? Optional.empty() : oldest((List<?>) field(outcome, "holders"));
+            long holds = outcome == null ? 0 : (Long) field(outcome, "holds");
+            if (leader.isEmpty() && holds > count) {
+                look(result, holds);
+            } else if (leader.isPresent() || Time.left(until) <= 0) {
                 result.complete(leader);
             } else {
                 start(result);
@@ -43,11 +44,11 @@ record LeaderWatch(Session session, String key, long after, long until) {
         });
     }
 
-    private Optional<Leader> newest(List<?> holders) {
+    private Optional<Leader> oldest(List<?> holders) {
         return holders.stream()
                 .filter(holder -> !"minhold".equals(field(holder, "state")))
                 .map(holder -> new Leader((String) field(holder, "meta"), (Long) field(holder, "fence")))
                 .filter(leader -> leader.fence() > after)
-                .max(Comparator.comparingLong(Leader::fence));
+                .findFirst();
     }
 }

@@ -12,7 +12,8 @@ import java.util.concurrent.locks.Lock;
 
 /**
  * A fair, re-entrant lock that belongs to the thread that took it. Two of them from one {@link Locks}, with the same
- * keys and limit, are the same lock. Where a local lock would hang, it throws {@link LockDeadlockException}.
+ * keys and limit, are the same lock. Where a local lock would hang, it throws {@link LockDeadlockException};
+ * {@code tryLock} gives false. If its thread dies without unlocking, it lapses.
  */
 public final class LeaseLock implements Lock {
     private record Name(Session session, List<String> keys, long limit) { }
@@ -52,7 +53,7 @@ public final class LeaseLock implements Lock {
         try {
             push(patient.waitUpTo(Duration.ofNanos(Math.max(0, unit.toNanos(time)))).hold());
             return true;
-        } catch (LockBusyException busy) {
+        } catch (LockBusyException | LockDeadlockException refused) {
             return false;
         }
     }
@@ -93,6 +94,7 @@ public final class LeaseLock implements Lock {
     }
 
     private void push(Hold hold) {
+        hold.belongToThisThread();
         HELD.get().computeIfAbsent(name, absent -> new ArrayDeque<>(2)).push(hold);
     }
 }

@@ -39,12 +39,14 @@ public final class LockRequest {
 
     /** A read lock. */
     public LockRequest shared() {
-        return with(next -> next.limit = Terms.SHARED);
+        refuseTwoModes(terms.hasLimit);
+        return withLimit(Terms.SHARED);
     }
 
     /** A semaphore: the most weight, its own included, that the hold tolerates. */
     public LockRequest limit(int limit) {
-        return with(next -> next.limit = positive("limit", limit));
+        refuseTwoModes(terms.limit == Terms.SHARED);
+        return withLimit(positive("limit", limit)).with(next -> next.hasLimit = true);
     }
 
     /** How much of the limit the hold takes. */
@@ -95,18 +97,18 @@ public final class LockRequest {
      */
     public Hold hold() throws InterruptedException {
         checkInterrupt();
-        return unlessInterrupted(enter(Futures.await(findLease())));
+        return unlessInterrupted(enter(Futures.await(findGrant())));
     }
 
     /** As {@link #hold}, for a hold that any thread may close. It is never re-entered. */
     public Hold acquire() throws InterruptedException {
         checkInterrupt();
-        return unlessInterrupted(detached(Futures.await(newLease(Nesting.current().owners()))));
+        return unlessInterrupted(detached(Futures.await(newGrant(Nesting.current().owners()))));
     }
 
     /** As {@link #acquire}, with no thread waiting. Cancelling the future, or orTimeout on it, leaves the queue. */
     public CompletableFuture<Hold> acquireAsync() {
-        return Futures.handOver(newLease(List.of()), executor, this::detached, Hold::discard);
+        return Futures.handOver(newGrant(List.of()), executor, this::detached, Hold::discard);
     }
 
     /** This request as a re-entrant {@link java.util.concurrent.locks.Lock}, whose methods set the wait. */
@@ -116,11 +118,11 @@ public final class LockRequest {
 
     /** This request as a read lock and a write lock. */
     public LeaseReadWriteLock asReadWriteLock() {
-        return new LeaseReadWriteLock(shared().asLock(), limit(1).asLock());
+        return new LeaseReadWriteLock(withLimit(Terms.SHARED).asLock(), withLimit(1).asLock());
     }
 
     Hold holdUninterruptibly() {
-        return enter(Futures.join(findLease()));
+        return enter(Futures.join(findGrant()));
     }
 
     static int positive(String name, int value) {
@@ -130,31 +132,41 @@ public final class LockRequest {
         return value;
     }
 
-    private CompletableFuture<Lease> findLease() {
+    private CompletableFuture<Grant> findGrant() {
         Nesting nesting = Nesting.current();
-        Lease outer = terms.reentrant ? nesting.covering(session, terms) : null;
+        Grant outer = terms.reentrant ? nesting.covering(session, terms) : null;
         if (outer == null) {
-            return newLease(nesting.owners());
+            return newGrant(nesting.owners());
         }
         outer.check();
         return CompletableFuture.completedFuture(outer);
     }
 
-    private CompletableFuture<Lease> newLease(List<String> holding) {
+    private CompletableFuture<Grant> newGrant(List<String> holding) {
         if (terms.keepAlive && terms.maxHold == 0) {
             throw new IllegalArgumentException("keepAlive needs maxHold");
         }
         return new Acquisition(session, terms, holding).start();
     }
 
-    private Hold enter(Lease lease) {
+    private Hold enter(Grant grant) {
         Nesting nesting = Nesting.current();
-        nesting.enter(lease);
-        return new Hold(lease, terms.limit, executor, nesting);
+        nesting.enter(grant);
+        return new Hold(grant, terms.limit, executor, nesting);
     }
 
-    private Hold detached(Lease lease) {
-        return new Hold(lease, terms.limit, executor, null);
+    private Hold detached(Grant grant) {
+        return new Hold(grant, terms.limit, executor, null);
+    }
+
+    private LockRequest withLimit(long limit) {
+        return with(next -> next.limit = limit);
+    }
+
+    private static void refuseTwoModes(boolean hasOther) {
+        if (hasOther) {
+            throw new IllegalArgumentException("a lock is shared or has a limit, not both");
+        }
     }
 
     private LockRequest with(Consumer<Terms> change) {

@@ -4,7 +4,6 @@ import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
-import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -17,14 +16,12 @@ import java.util.function.Function;
 
 /**
  * Locks on a Redis server that has the redis-lock module. Make one for the application, and share it between threads.
- * It copies the settings of a Lettuce client, and opens up to three connections of its own to each node.
+ * It copies the settings of a Lettuce client, and opens up to four connections of its own to each node.
  */
 public final class Locks implements AutoCloseable {
     private final Session session;
     private final String prefix;
     private final Executor executor;
-    private final Object closing = new Object();
-    private boolean isClosed;
 
     private Locks(Builder builder) {
         Loop loop = new Loop(builder.client);
@@ -45,8 +42,8 @@ public final class Locks implements AutoCloseable {
      */
     public static Builder builder(RedisClusterClient client, RedisURI uri) {
         Objects.requireNonNull(uri, "uri");
-        List<RedisClusterNode> nodes = List.copyOf(client.getPartitions());
-        return new Builder(client, loop -> new Router(loop, uri, nodes));
+        client.getPartitions();
+        return new Builder(client, loop -> new Router(loop, uri, client));
     }
 
     /** A request for these keys, all or none. In a cluster they must share a slot. */
@@ -72,26 +69,27 @@ public final class Locks implements AutoCloseable {
         return Futures.handOver(watch(key, afterFence, wait), executor);
     }
 
-    /**
-     * Fails the waits, tells the holders, releases both, and closes its own connections. The Lettuce client stays open.
-     *
-     * @throws LockReleaseException if a release got no answer
-     */
+    /** As {@link #close(Duration)}, and gives each holder its ttl. */
     @Override
     public void close() {
-        List<RuntimeException> failures;
-        synchronized (closing) {
-            if (isClosed) {
-                return;
-            }
-            isClosed = true;
-            failures = Futures.join(session.submit(session::close));
-            session.loop.stop();
-        }
-        if (!failures.isEmpty()) {
-            failures.stream().skip(1).forEach(failures.get(0)::addSuppressed);
-            throw failures.get(0);
-        }
+        close(null);
+    }
+
+    /**
+     * Fails the waits, tells the holders, and waits until they have released. Work that is still running keeps its
+     * lock, which after {@code timeout} is left to lapse. The Lettuce client stays open.
+     *
+     * @param timeout null gives each holder its ttl
+     * @return whether they all have released. Holds that this thread is inside are not waited for
+     */
+    public boolean close(Duration timeout) {
+        Long span = timeout == null ? null : Time.span("timeout", timeout, 0);
+        List<Grant> own = Nesting.current().grants();
+        // It fails only if an earlier call has stopped the loop, when nothing was left.
+        boolean isComplete = session.<Boolean>submitForHolder(result -> session.close(span, own, result))
+                .exceptionally(stopped -> true).join();
+        session.<Void>submitForHolder(session::stopWhenIdle).exceptionally(stopped -> null).join();
+        return isComplete;
     }
 
     private CompletableFuture<Optional<Leader>> watch(String key, long afterFence, Duration wait) {

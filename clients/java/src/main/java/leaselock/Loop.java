@@ -30,6 +30,8 @@ import java.util.concurrent.RejectedExecutionException;
 final class Loop {
     private static final ThreadFactoryProvider THREADS = name -> new DefaultThreadFactory("leaselock", true);
 
+    /** Whether the user's own commands wait for a server that is away, and do not fail at once. */
+    final boolean waitsForServer;
     private final EventLoopGroupProvider provider = new DefaultEventLoopGroupProvider(1, THREADS);
     private final EventLoop thread = provider.allocate(Transports.eventLoopGroupClass()).next();
     private final ClientResources resources;
@@ -37,6 +39,8 @@ final class Loop {
     private volatile boolean isStopping;
 
     Loop(AbstractRedisClient model) {
+        waitsForServer = model.getOptions().isAutoReconnect()
+                && model.getOptions().getDisconnectedBehavior() != ClientOptions.DisconnectedBehavior.REJECT_COMMANDS;
         resources = ClientResources.builder()
                 .eventLoopGroupProvider(provider)
                 .eventExecutorGroup(thread)
@@ -76,15 +80,18 @@ final class Loop {
         }
     }
 
-    /** {@code time} is on the clock of {@link System#nanoTime}. */
+    /** {@code time} is on the clock of {@link Time#now}. */
     Future<?> at(long time, Runnable task) {
-        return thread.schedule(task, time - System.nanoTime(), NANOSECONDS);
+        return thread.schedule(task, time - Time.now(), NANOSECONDS);
     }
 
-    void stop() {
+    /** It takes another thread, which can wait for this one to end. */
+    CompletableFuture<Void> stop() {
         isStopping = true;
-        client.shutdownAsync(0, 2, SECONDS).exceptionally(error -> null).join();
-        resources.shutdown(0, 2, SECONDS).awaitUninterruptibly();
-        provider.shutdown(0, 2, SECONDS).awaitUninterruptibly();
+        return CompletableFuture.runAsync(() -> {
+            client.shutdownAsync(0, 2, SECONDS).exceptionally(error -> null).join();
+            resources.shutdown(0, 2, SECONDS).awaitUninterruptibly();
+            provider.shutdown(0, 2, SECONDS).awaitUninterruptibly();
+        }, task -> THREADS.getThreadFactory("").newThread(task).start()).exceptionally(twice -> null);
     }
 }

@@ -1,10 +1,10 @@
 package leaselock;
 
-/** The server does not know the lock commands. */
+/** The server lacks the redis-lock module, or has one that is older than this client. */
 public final class ModuleNotLoadedException extends LocksException {
     private static final long serialVersionUID = 1;
 
-    ModuleNotLoadedException() {
-        super("the redis-lock module is not loaded in this server", null);
+    ModuleNotLoadedException(String message) {
+        super(message, null);
     }
 }

@@ -9,31 +9,36 @@ final class Nesting {
     private static final int MOST_HOLDING = 64;
     private static final ThreadLocal<Nesting> CURRENT = ThreadLocal.withInitial(Nesting::new);
 
-    private final Set<Lease> leases = new LinkedHashSet<>();
+    private final Set<Grant> grants = new LinkedHashSet<>();
 
     static Nesting current() {
         return CURRENT.get();
     }
 
-    synchronized void enter(Lease lease) {
-        leases.add(lease);
+    synchronized void enter(Grant grant) {
+        grants.add(grant);
     }
 
-    synchronized void leave(Lease lease) {
-        leases.remove(lease);
+    synchronized void leave(Grant grant) {
+        grants.remove(grant);
+    }
+
+    synchronized List<Grant> grants() {
+        return List.copyOf(grants);
     }
 
     /** For HOLDING. Leaving some out can only hide a deadlock, never invent one. */
     synchronized List<String> owners() {
-        return leases.isEmpty() ? List.of() : leases.stream().limit(MOST_HOLDING).map(lease -> lease.owner).toList();
+        return grants.isEmpty() ? List.of()
+                : grants.stream().limit(MOST_HOLDING).map(grant -> grant.claim.owner).toList();
     }
 
-    /** A lease that gives all that the terms ask for, or null. */
-    synchronized Lease covering(Session session, Terms terms) {
-        for (Lease lease : leases) {
-            if (lease.session == session && lease.limit <= terms.limit && lease.terms.keys.containsAll(terms.keys)
-                    && lease.terms.weight >= terms.weight && (lease.terms.seats || !terms.seats)) {
-                return lease;
+    /** A grant that gives all that the terms ask for, or null. */
+    synchronized Grant covering(Session session, Terms terms) {
+        for (Grant grant : grants) {
+            if (grant.session == session && grant.limit <= terms.limit && grant.terms.keys.containsAll(terms.keys)
+                    && grant.terms.weight >= terms.weight && (grant.terms.seats || !terms.seats)) {
+                return grant;
             }
         }
         return null;

@@ -2,38 +2,51 @@ package leaselock;
 
 import io.lettuce.core.RedisURI;
 
-/** The three connections to one server; or to whichever server a Sentinel or a proxy leads to. */
+/** The four connections to one server; or to whichever server a Sentinel or a proxy leads to. */
 final class Node {
+    /** Valkey stalls on a longer pipeline behind a command that waits for replicas. */
+    private static final long WRITES_BYTES = 8192;
+
     final RedisURI uri;
-    final Connection commands;
+    final long timeout;
+    final Connection ordinary;
     /** For guarded writes, which cannot use the inbox, and so block their connection until replicas confirm them. */
     final Connection writes;
     final Inbox inbox;
+    private final Connection urgent;
     private long reconnectedAt = Time.in(-Time.SECOND);
 
     Node(Loop loop, RedisURI uri) {
         this.uri = uri;
-        commands = new Connection(loop, uri, 0);
-        writes = new Connection(loop, uri, 0);
-        inbox = new Inbox(new Connection(loop, uri, Inbox.READ_TIME));
+        timeout = uri.getTimeout().toNanos();
+        ordinary = new Connection(loop, uri, Long.MAX_VALUE);
+        urgent = new Connection(loop, uri, Long.MAX_VALUE);
+        writes = new Connection(loop, uri, WRITES_BYTES);
+        inbox = new Inbox(new Connection(loop, uri, Long.MAX_VALUE), this::retire);
     }
 
-    /** New connections find the new primary, if there is one. */
-    void reconnect(Failure failure) {
-        reconnectedAt = System.nanoTime();
-        String why = "reconnecting after " + failure.text();
-        commands.drop(why);
-        inbox.drop(why);
-        // A write that is under way could not be sent again, so it is left to get its own answer.
-        if (writes.isIdle()) {
-            writes.drop(why);
+    /** Renewals and releases borrow the ordinary connection while it is idle, so that most clients need only one. */
+    Connection forUrgent() {
+        return !urgent.isOpen() && ordinary.isOpen() && ordinary.isIdle() ? ordinary : urgent;
+    }
+
+    /** After a failure that says to look for the primary. A crowd of requests that fail together does so once. */
+    void reconnect(Failure failure, long triedAt) {
+        boolean mayBePrimary = failure.is("NOREPLICAS") || failure.is("TRYAGAIN") || failure.is("CLUSTERDOWN");
+        if (triedAt - reconnectedAt < (mayBePrimary ? Time.SECOND : 0)) {
+            return;
+        }
+        reconnectedAt = Time.now();
+        retire();
+        // After a broken connection the inbox may be well, and it finds out by itself if it is not.
+        if (!failure.leftNoAnswer() && !failure.is(Failure.UNREACHABLE)) {
+            inbox.drop("reconnecting after " + failure.text());
         }
     }
 
-    /** This may well be the primary still, whose waiters should not be disturbed at every retry. */
-    void askSentinel(Failure failure) {
-        if (!uri.getSentinels().isEmpty() && System.nanoTime() - reconnectedAt >= Time.SECOND) {
-            reconnect(failure);
-        }
+    private void retire() {
+        ordinary.retire();
+        urgent.retire();
+        writes.retire();
     }
 }

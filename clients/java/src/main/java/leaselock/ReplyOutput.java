@@ -20,11 +20,12 @@ final class ReplyOutput extends CommandOutput<String, String, Object> {
 
     static Object field(Object map, String name) {
         List<?> flat = (List<?>) map;
-        int at = 0;
-        while (!flat.get(at).equals(name)) {
-            at += 2;
+        for (int at = 0; at + 1 < flat.size(); at += 2) {
+            if (name.equals(flat.get(at))) {
+                return flat.get(at + 1);
+            }
         }
-        return flat.get(at + 1);
+        return null;
     }
 
     @Override

@@ -1,13 +1,17 @@
 package leaselock;
 
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Stream;
 
 /**
  * Knows which node serves a key. In a cluster it starts from the user's map of the slots, and then learns from MOVED
@@ -19,26 +23,31 @@ final class Router {
     private final Loop loop;
     /** The user's URI. Every node gets its settings, since the map of the slots and a redirect give only an address. */
     private final RedisURI settings;
-    private final List<Node> nodes = new ArrayList<>();
+    private final Map<String, Node> nodes = new HashMap<>();
     private final Node[] bySlot;
+    /** The user's client, if that is for a cluster. */
+    private final RedisClusterClient cluster;
+    private long refreshedAt = Time.in(-Time.SECOND);
     private int turn;
 
     Router(Loop loop, RedisURI uri) {
         this.loop = loop;
         settings = copy(uri);
+        cluster = null;
         bySlot = new Node[] {new Node(loop, settings)};
     }
 
-    Router(Loop loop, RedisURI uri, List<RedisClusterNode> cluster) {
+    Router(Loop loop, RedisURI uri, RedisClusterClient cluster) {
         this.loop = loop;
+        this.cluster = cluster;
         settings = copy(uri);
+        // Lettuce's cluster client is always in this database, whatever its URI says.
+        settings.setDatabase(0);
         bySlot = new Node[SlotHash.SLOT_COUNT];
-        cluster.forEach(member -> add(member.getUri().getHost(), member.getUri().getPort()));
-        Arrays.fill(bySlot, nodes.get(0));
-        for (int i = 0; i < cluster.size(); i++) {
-            for (int slot : cluster.get(i).getSlots()) {
-                bySlot[slot] = nodes.get(i);
-            }
+        Arrays.fill(bySlot, nodeAt(uri.getHost(), uri.getPort()));
+        for (RedisClusterNode member : cluster.getPartitions()) {
+            Node node = nodeAt(member.getUri().getHost(), member.getUri().getPort());
+            member.forEachSlot(slot -> bySlot[slot] = node);
         }
     }
 
@@ -61,37 +70,36 @@ final class Router {
         String named = text.substring(text.lastIndexOf(' ') + 1, colon);
         String host = named.isEmpty() ? sender.uri.getHost() : named;
         int port = Integer.parseInt(text.substring(colon + 1));
-        Node target = nodes.stream()
-                .filter(node -> node.uri.getPort() == port && node.uri.getHost().equals(host))
-                .findAny()
-                .orElseGet(() -> add(host, port));
+        Node target = nodeAt(host, port);
         if (redirect.is("MOVED")) {
             bySlot[slot] = target;
         }
         return target;
     }
 
-    /** Looks for the primary again, if the failure suggests that it has changed. */
+    /** The node may no longer serve the slot. Any other will say where it is now. */
     void doubt(Failure failure, int slot, Node node) {
-        switch (failure.code()) {
-            // LOCKNOINBOX: the two connections may have come to lead to different servers.
-            case "READONLY", "UNBLOCKED", "LOCKNOINBOX" -> node.reconnect(failure);
-            case "NOREPLICAS", "TRYAGAIN" -> node.askSentinel(failure);
-            default -> { }
-        }
         // After a broken connection, the same node is the best guess until it cannot be reached.
-        if (nodes.size() > 1 && bySlot[slot] == node && !failure.is(Failure.BROKEN)) {
-            do {
-                turn = (turn + 1) % nodes.size();
-            } while (nodes.get(turn) == node);
-            bySlot[slot] = nodes.get(turn);
+        if (!isCluster() || bySlot[slot] != node || failure.is(Failure.BROKEN)) {
+            return;
+        }
+        if (failure.is(Failure.UNREACHABLE) && Time.left(refreshedAt + Time.SECOND) <= 0) {
+            // A client that is used only for locks would never notice that its nodes have gone.
+            refreshedAt = Time.now();
+            CompletableFuture.runAsync(cluster::refreshPartitionsAsync);
+        }
+        List<Node> others = Stream
+                .concat(cluster.getPartitions().stream().map(RedisClusterNode::getUri), Stream.of(settings))
+                .map(uri -> nodeAt(uri.getHost(), uri.getPort())).filter(other -> other != node).distinct().toList();
+        if (!others.isEmpty()) {
+            turn = (turn + 1) % others.size();
+            bySlot[slot] = others.get(turn);
         }
     }
 
-    private Node add(String host, int port) {
-        Node node = new Node(loop, RedisURI.builder(settings).withHost(host).withPort(port).build());
-        nodes.add(node);
-        return node;
+    private Node nodeAt(String host, int port) {
+        return nodes.computeIfAbsent(host + ":" + port,
+                address -> new Node(loop, RedisURI.builder(settings).withHost(host).withPort(port).build()));
     }
 
     /** Lettuce's default timeout of a minute is longer than a lease, so it counts as none. */

@@ -1,6 +1,5 @@
 package leaselock;
 
-import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
@@ -11,12 +10,15 @@ import java.util.function.Consumer;
 /** What one {@link Locks} has under way, so that closing can end all of it. */
 final class Session {
     static final System.Logger LOG = System.getLogger("leaselock");
+    private static final long CLOSE_POLL = 10 * Time.MS;
 
     final Loop loop;
     final Router router;
-    final Set<Lease> leases = new HashSet<>();
+    /** Each is here for as long as it is renewed. */
+    private final Set<Grant> grants = new HashSet<>();
     private final Set<Call> calls = new HashSet<>();
-    private final CompletableFuture<Void> drained = new CompletableFuture<>();
+    private long slept = Time.slept();
+    private boolean isWatchingSleep;
     private boolean isClosed;
 
     Session(Loop loop, Router router) {
@@ -26,11 +28,20 @@ final class Session {
 
     /** From any thread: has the loop begin an operation, which is to complete the future. */
     <T> CompletableFuture<T> submit(Consumer<CompletableFuture<T>> operation) {
-        CompletableFuture<T> result = new CompletableFuture<>();
-        boolean isAccepted = loop.execute(() -> {
+        return submitForHolder(result -> {
             if (isClosed) {
                 result.completeExceptionally(new LocksClosedException());
-            } else if (!result.isDone()) {
+            } else {
+                operation.accept(result);
+            }
+        });
+    }
+
+    /** As {@link #submit}, for what a holder may still do while the client is closing. */
+    <T> CompletableFuture<T> submitForHolder(Consumer<CompletableFuture<T>> operation) {
+        CompletableFuture<T> result = new CompletableFuture<>();
+        boolean isAccepted = loop.execute(() -> {
+            if (!result.isDone()) {
                 operation.accept(result);
             }
         });
@@ -53,31 +64,66 @@ final class Session {
 
     void ended(Call call) {
         calls.remove(call);
-        if (isClosed && calls.isEmpty()) {
-            loop.execute(this::checkDrained);
+    }
+
+    void keep(Grant grant) {
+        grants.add(grant);
+        if (!isWatchingSleep) {
+            watchSleep();
         }
     }
 
-    /** Completes {@code result} once nothing is under way, with the releases that have failed. */
-    void close(CompletableFuture<List<RuntimeException>> result) {
-        isClosed = true;
-        List<RuntimeException> failures = new ArrayList<>();
-        drained.thenRun(() -> result.complete(failures));
-        List<Lease> held = List.copyOf(leases);
-        held.forEach(lease -> lease.lose(LockLostException.Reason.CLOSED));
-        // The waits go first, or the releases would serve them.
-        calls.stream().filter(Call::endsOnClose).toList().forEach(call -> call.finish(new LocksClosedException()));
-        held.forEach(lease -> lease.release(false, failure -> {
-            if (failure instanceof LockReleaseException) {
-                failures.add(failure);
-            }
-        }));
-        checkDrained();
+    void forget(Grant grant) {
+        grants.remove(grant);
     }
 
-    private void checkDrained() {
-        if (calls.isEmpty()) {
-            drained.complete(null);
+    /**
+     * Completes {@code result} with whether everything has ended but the {@code own} holds of the caller.
+     *
+     * @param timeout null gives each hold its ttl
+     */
+    void close(Long timeout, List<Grant> own, CompletableFuture<Boolean> result) {
+        isClosed = true;
+        List<Call> waits = calls.stream().filter(Call::endsOnClose).toList();
+        waits.forEach(call -> call.finish(new LocksClosedException()));
+        List<Grant> held = List.copyOf(grants);
+        held.forEach(grant -> grant.close(timeout == null ? grant.terms.ttl() : timeout));
+        List<Grant> others = held.stream().filter(grant -> !own.contains(grant)).toList();
+        // Without a timeout, each release ends by itself when its lease would have.
+        long wait = timeout == null ? Time.FOREVER : Math.max(timeout, waits.isEmpty() ? 0 : Time.SHORT_WAIT);
+        awaitEnd(others, Time.in(wait), result);
+    }
+
+    /** Stops the loop once nothing is left, and then completes {@code result}; or at once, if that must wait. */
+    void stopWhenIdle(CompletableFuture<Void> result) {
+        if (grants.isEmpty() && calls.isEmpty()) {
+            loop.stop().thenRun(() -> result.complete(null));
+        } else {
+            result.complete(null);
+            loop.at(Time.in(Time.RETRY), () -> stopWhenIdle(result));
+        }
+    }
+
+    private void awaitEnd(List<Grant> others, long until, CompletableFuture<Boolean> result) {
+        boolean isBusy = others.stream().anyMatch(grant -> !grant.lease.isOver())
+                || calls.stream().anyMatch(Call::isRelease);
+        if (isBusy && Time.left(until) > 0) {
+            loop.at(Time.in(CLOSE_POLL), () -> awaitEnd(others, until, result));
+            return;
+        }
+        others.forEach(grant -> grant.close(0));
+        result.complete(!isBusy && others.stream().allMatch(grant -> grant.lease.isReleased));
+    }
+
+    /** Timers stand still while the machine sleeps. */
+    private void watchSleep() {
+        if (slept != Time.slept()) {
+            slept = Time.slept();
+            List.copyOf(grants).forEach(Grant::review);
+        }
+        isWatchingSleep = !grants.isEmpty();
+        if (isWatchingSleep) {
+            loop.at(Time.in(Time.SECOND), this::watchSleep);
         }
     }
 }

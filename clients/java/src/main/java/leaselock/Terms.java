@@ -10,6 +10,8 @@ final class Terms implements Cloneable {
     final List<String> keys;
     long wait;
     long limit = 1;
+    /** Whether the caller has named a limit, which a shared lock cannot have. */
+    boolean hasLimit;
     long weight = 1;
     boolean seats;
     String meta;
@@ -46,14 +48,14 @@ final class Terms implements Cloneable {
                 .flag("KEEPALIVE", keepAlive).flag("LEGACY", legacy);
     }
 
-    Words renew(String owner) {
+    /** A fence of zero is left out. */
+    Words renew(String owner, long fence) {
         return Words.on(keys, Words.Verb.RENEW, Words.Verb.MRENEW)
-                .add(owner).add(ttl() / Time.MS).add("UPTO").flag("KEEPALIVE", keepAlive);
+                .add(owner).add(ttl() / Time.MS).add("UPTO").option("FENCE", fence).flag("KEEPALIVE", keepAlive);
     }
 
-    Call release(Session session, String owner, boolean now) {
-        return new Call(session, Call.Kind.DIRECT, key(), Time.in(Time.SHORT_WAIT),
-                ms -> Words.on(keys, Words.Verb.RELEASE, Words.Verb.MRELEASE).add(owner).flag("NOW", now));
+    Words release(String owner, boolean skipMinHold) {
+        return Words.on(keys, Words.Verb.RELEASE, Words.Verb.MRELEASE).add(owner).flag("NOW", skipMinHold);
     }
 
     @Override

@@ -10,11 +10,13 @@ import java.util.List;
 
 /** A command, as it is being put together. */
 final class Words {
+    private static final int FRAMING = 32;
+
     @SuppressWarnings("deprecation") // Lettuce has deprecated name(), which its older versions call.
     enum Verb implements ProtocolKeyword {
-        ACQUIRE, MACQUIRE, RENEW, MRENEW, RELEASE, MRELEASE, CONVERT, EXEC, AWAIT, INFO, INBOX, ASKING;
+        ACQUIRE, MACQUIRE, RENEW, MRENEW, RELEASE, MRELEASE, CONVERT, EXEC, AWAIT, INFO, INBOX, ASKING, HELLO;
 
-        private final String text = name().equals("ASKING") ? name() : "LOCK." + name();
+        private final String text = name().equals("ASKING") || name().equals("HELLO") ? name() : "LOCK." + name();
         private final byte[] bytes = text.getBytes(UTF_8);
 
         @Override
@@ -30,6 +32,8 @@ final class Words {
 
     final Verb verb;
     final CommandArgs<String, String> args = new CommandArgs<>(StringCodec.UTF8);
+    /** At least its length on the wire. */
+    long bytes = 2 * FRAMING;
 
     Words(Verb verb) {
         this.verb = verb;
@@ -42,6 +46,7 @@ final class Words {
 
     Words add(byte[] word) {
         args.add(word);
+        bytes += word.length + FRAMING;
         return this;
     }
 
@@ -51,6 +56,7 @@ final class Words {
 
     Words add(long number) {
         args.add(number);
+        bytes += FRAMING;
         return this;
     }
 

@@ -12,6 +12,7 @@ import io.lettuce.core.RedisURI;
 import io.lettuce.core.SslOptions;
 import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.cluster.api.StatefulRedisClusterConnection;
 import io.lettuce.core.protocol.ProtocolVersion;
 import java.io.BufferedReader;
 import java.io.File;
@@ -47,6 +48,8 @@ public final class Driver {
     private static final Map<String, AbstractRedisClient> CLIENTS = new ConcurrentHashMap<>();
     private static final Map<String, Locks> LOCKS = new ConcurrentHashMap<>();
     private static final Map<String, Hold> HOLDS = new ConcurrentHashMap<>();
+    private static final Map<String, StatefulRedisClusterConnection<String, String>> READERS =
+            new ConcurrentHashMap<>();
     /** Each outermost hold has a thread, on which the holds inside it are taken too. */
     private static final Map<String, ExecutorService> CALLERS = new ConcurrentHashMap<>();
 
@@ -55,7 +58,8 @@ public final class Driver {
             List<String> keys, Long ttl, @SerializedName("wait") long waitMs, boolean shared, Integer limit,
             Integer weight, boolean seats, String meta, @SerializedName("min_hold") Long minHold,
             @SerializedName("max_hold") Long maxHold, boolean keepalive, boolean legacy, boolean reentrant,
-            String inside, boolean now, List<String> command, String key, long after) { }
+            String inside, boolean now, List<String> command, String key, long after, Long timeout,
+            boolean detached, @SerializedName("plain_sentinels") boolean plainSentinels) { }
 
     private Driver() { }
 
@@ -63,7 +67,7 @@ public final class Driver {
         new BufferedReader(new InputStreamReader(System.in, UTF_8)).lines().forEach(line -> {
             Request request = JSON.fromJson(line, Request.class);
             ExecutorService thread = POOL;
-            if (request.op.equals("acquire")) {
+            if (request.op.equals("acquire") && !request.detached) {
                 thread = request.inside == null ? Executors.newSingleThreadExecutor() : CALLERS.get(request.inside);
                 CALLERS.put(request.hold, thread);
             }
@@ -86,13 +90,17 @@ public final class Driver {
         switch (request.op) {
             case "connect" -> connect(request);
             case "acquire" -> {
-                hold = terms(request).waitUpTo(wait).hold();
+                LockRequest terms = terms(request).waitUpTo(wait);
+                hold = request.detached ? terms.acquire() : terms.hold();
                 HOLDS.put(request.hold, hold);
                 return Map.of("owner", hold.owner(), "fence", hold.fence(), "seats", hold.seats());
             }
             case "cancel" -> CALLERS.get(request.hold).shutdownNow();
             case "release" -> {
                 Runnable release = request.now ? hold::closeNow : hold::close;
+                if (!CALLERS.containsKey(request.hold)) {
+                    HOLDS.remove(request.hold);
+                }
                 release.run();
             }
             case "convert" -> {
@@ -113,13 +121,22 @@ public final class Driver {
                 fields.put("fence", leader.map(Leader::fence).orElse(null));
                 return fields;
             }
+            case "use" -> READERS
+                    .computeIfAbsent(request.client, name -> ((RedisClusterClient) CLIENTS.get(name)).connect())
+                    .sync().get(request.key);
             case "close" -> {
-                LOCKS.get(request.client).close();
-                CLIENTS.get(request.client).shutdownAsync();
+                return Map.of("complete", close(request));
             }
             default -> throw new IllegalArgumentException(request.op);
         }
         return Map.of();
+    }
+
+    private static boolean close(Request request) {
+        Locks locks = LOCKS.get(request.client);
+        boolean isComplete = locks.close(request.timeout == null ? null : Duration.ofMillis(request.timeout));
+        CLIENTS.get(request.client).shutdownAsync();
+        return isComplete;
     }
 
     private static void connect(Request request) {
@@ -130,6 +147,7 @@ public final class Driver {
             address.withAuthentication(request.username, request.password);
         }
         RedisURI uri = address.withDatabase(request.db).withSsl(request.ca != null).build();
+        uri.getSentinels().forEach(sentinel -> sentinel.setSsl(request.ca != null && !request.plainSentinels));
         ClientOptions.Builder options = ClientOptions.builder()
                 .protocolVersion(request.protocol == 3 ? ProtocolVersion.RESP3 : ProtocolVersion.RESP2);
         if (request.ca != null) {

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisConnectionException;
 import io.lettuce.core.RedisURI;
@@ -26,11 +27,33 @@ class ConnectionsTest extends Fixture {
     }
 
     @Test
-    void closingReportsAReleaseThatFailed() throws Exception {
-        Hold hold = locks.on("k").hold();
-        server.kill();
-        assertThrows(LockReleaseException.class, locks::close);
-        assertEquals(Reason.CLOSED, assertThrows(LockLostException.class, hold::close).reason());
+    void closingInsideABlockLeavesItItsLock() throws Exception {
+        try (Hold hold = locks.on("k").ttl(SHORT_TTL).hold()) {
+            assertTrue(locks.close(PATIENCE.multipliedBy(10)));
+            assertEquals(Reason.CLOSED, hold.lost().get());
+            server.awaitRenewal("k");
+        }
+        assertTrue(server.isFree("k"));
+    }
+
+    @Test
+    void aTryRidesOutAnOutageIfTheClientsOwnCommandsDo() throws Exception {
+        server.call("CONFIG SET maxclients 1");
+        RedisClient hasty = RedisClient.create(Server.CLIENT.getResources());
+        hasty.setOptions(ClientOptions.builder().autoReconnect(false).build());
+        assertThrows(RedisConnectionException.class, open(Locks.builder(hasty, server.uri)).on("k")::acquire);
+        Future<Hold> patient = locks.on("k").acquireAsync();
+        Server.await(() -> !server.text("INFO stats").matches("(?s).*rejected_connections:[0-5]\r.*"));
+        server.call("CONFIG SET maxclients 100");
+        patient.get().close();
+        hasty.shutdown();
+    }
+
+    @Test
+    void aClusterLockIsInTheDatabaseOfTheUsersClient() throws Exception {
+        Server node = startCluster(1, "")[0];
+        openCluster(RedisURI.builder(node.uri).withDatabase(2).build(), ClientOptions.create()).on("k").acquire();
+        assertFalse(node.isFree("k"));
     }
 
     @Test

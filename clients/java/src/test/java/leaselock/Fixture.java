@@ -52,7 +52,7 @@ abstract class Fixture {
 
     Locks open(Locks.Builder builder) {
         Locks opened = builder.build();
-        endings.addFirst(opened::close);
+        endings.addFirst(() -> opened.close(Duration.ZERO));
         return opened;
     }
 

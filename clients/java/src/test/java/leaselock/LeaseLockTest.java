@@ -89,6 +89,26 @@ class LeaseLockTest extends Fixture {
     }
 
     @Test
+    void aTimedTryInOppositeOrdersGivesFalse() throws Exception {
+        Lock left = locks.on("left").asLock();
+        Lock right = locks.on("right").asLock();
+        left.lock();
+        Future<Boolean> first = inThread(() -> right.tryLock() && left.tryLock(10, TimeUnit.MINUTES));
+        server.awaitWaiters("left", 1);
+        assertFalse(right.tryLock(10, TimeUnit.MINUTES));
+        left.unlock();
+        assertTrue(first.get());
+    }
+
+    @Test
+    void theLockOfAThreadThatHasDiedLapses() throws Exception {
+        inThread(Executors.callable(locks.on("k").ttl(SHORT_TTL).asLock()::lock)).get();
+        assertFalse(server.isFree("k"));
+        Server.await(() -> server.isFree("k"));
+        assertTrue(server.text("LOCK.LOG").contains("event, expired"));
+    }
+
+    @Test
     void aReaderReentersPastAWaitingWriter() throws Exception {
         Lock reading = locks.on("k").asReadWriteLock().readLock();
         reading.lock();

@@ -1,0 +1,53 @@
+//! Ending another thread's wait.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread, ThreadId};
+
+use crate::lock;
+
+/// Cancels the requests that were given it, or a clone of it, by [`Request::cancel_on`](crate::Request::cancel_on).
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    cancelled: bool,
+    sleepers: HashMap<ThreadId, Thread>,
+}
+
+impl Cancel {
+    /// One that is not cancelled yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Fails its requests, present and future. The holds that they have already returned stay.
+    pub fn cancel(&self) {
+        let mut state = lock(&self.0);
+        state.cancelled = true;
+        state.sleepers.values().for_each(Thread::unpark);
+    }
+
+    /// Whether `cancel` has been called.
+    pub fn is_cancelled(&self) -> bool {
+        lock(&self.0).cancelled
+    }
+
+    /// For as long as the result lives, `cancel` unparks this thread.
+    pub(crate) fn rouse_this_thread(&self) -> Alarm<'_> {
+        let thread = thread::current();
+        let id = thread.id();
+        lock(&self.0).sleepers.insert(id, thread);
+        Alarm(self, id)
+    }
+}
+
+pub(crate) struct Alarm<'a>(&'a Cancel, ThreadId);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        let Self(Cancel(state), id) = self;
+        lock(state).sleepers.remove(id);
+    }
+}

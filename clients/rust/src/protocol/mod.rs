@@ -1,0 +1,8 @@
+//! What docs/client-protocol.md says of commands, errors and leases. Nothing here does I/O or reads the clock.
+
+pub mod claim;
+pub mod failure;
+pub mod lease;
+pub mod reply;
+pub mod resend;
+pub mod tenure;
