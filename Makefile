@@ -11,7 +11,7 @@ SEED ?= 1
 LIVES ?= 200
 PREFIX ?= /usr/local
 
-.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-recipes test-alerts test-packages test-arm64 lint bench chaos model soak fixtures fuzz mutants install dist
+.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-recipes test-alerts test-packages test-arm64 lint bench chaos chaos-clients model soak fixtures fuzz mutants install dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -77,6 +77,10 @@ bench: build ## Measure the module beside its rivals; ARGS=--help lists the opti
 chaos: build ## Check the promises under faults; SEED=n, and ARGS=--short for a quick run
 	@scripts/need redis-server
 	cargo bench --locked --package chaos --bench chaos --profile dev -- --seed $(SEED) $(ARGS)
+
+chaos-clients: build ## The same faults, under the client packages and redis-lock run
+	for client in clients/*/build.sh; do $$client || exit; done
+	clients/chaos --seed $(SEED) $(ARGS)
 
 model: ## Search for two owners under the rules for failovers; ARGS=--help lists the options
 	cargo bench --locked --package model --features check --profile dev \

@@ -18,7 +18,17 @@ make_venv() {
     fi
 }
 
-"$root/scripts/need" redis-server python3 openssl
+# Usage: stop_if_built STAMP. It exits if no file in this folder has changed since `mark_built` wrote the stamp.
+stop_if_built() {
+    stamp=$1 sources=$(git ls-files -z --cached --others --exclude-standard | xargs -0 cksum 2>&1 | cksum)
+    [ "$sources" != "$(cat "$stamp" 2>/dev/null)" ] || exit 0
+}
+
+mark_built() {
+    echo "$sources" >"$stamp"
+}
+
+"$root/scripts/need" git redis-server python3 openssl
 [ -n "${REDIS_LOCK_MODULE:-}" ] || make --no-print-directory -C "$root" build
 
 target=$(cd "$root" && absolute "${CARGO_TARGET_DIR:-target}")

@@ -58,7 +58,7 @@ testWith(["ioredis"], "a release that fails is reported", async ({ t, library, s
   );
   await assert.rejects(custom.acquire("a", { waitMs: 500 }), { name: "LockBusyError" });
   assert.deepEqual(
-    reported.map(({ message }) => /"(\w)" is left to lapse.*NOPERM/.exec(message)?.[1]),
+    reported.map(({ message }) => /"(\w)" failed, and is left to lapse.*NOPERM/.exec(message)?.[1]),
     ["a", "c", "a"],
   );
   assert((await warning)[0] instanceof LockReleaseError);

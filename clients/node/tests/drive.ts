@@ -92,6 +92,7 @@ const OPS: Record<string, (request: Request) => unknown> = {
     get(holds, hold)
       .release({ now })
       .finally(() => holds.delete(hold)),
+  forget: ({ hold }) => void waits.delete(hold),
   convert: async ({ hold, shared, limit, wait }) => ({
     fence: await get(holds, hold).convert({ shared, limit, waitMs: wait }),
   }),

@@ -29,7 +29,7 @@ KINDS = {
     leaselock.LockClosedError: "closed",
     asyncio.CancelledError: "cancelled",
 }
-clients, callers, holds, losses, cancels = {}, {}, {}, {}, {}
+clients, callers, holds, losses, cancels, own_locks = {}, {}, {}, {}, {}, {}
 
 
 class Caller:
@@ -94,7 +94,9 @@ async def connect(
 async def acquire(client, hold, keys, inside=None, detached=False, **options):
     loop, losses[hold] = asyncio.get_running_loop(), asyncio.Event()
     locks = clients[client].for_one_wait() if options.get("wait") and not detached else clients[client].main
-    options["on_lost"] = lambda: loop.call_soon_threadsafe(losses[hold].set)
+    if locks is not clients[client].main:
+        own_locks[hold] = clients[client], locks
+    options["on_lost"] = functools.partial(loop.call_soon_threadsafe, losses[hold].set)
     if detached:
         held = holds[hold] = await anywhere(lambda: clients[client].main.acquire(keys, **options))
         return {"owner": held.owner, "fence": held.fence, "seats": held.seats}
@@ -121,6 +123,17 @@ async def release(hold, now=False):
         if hold not in callers:
             del holds[hold]
             losses.pop(hold).set()
+
+
+async def forget(hold):
+    caller = callers.pop(hold)
+    caller.task.cancel()
+    caller.thread.shutdown(wait=False)
+    for named in (holds, losses, cancels):
+        named.pop(hold, None)
+    if hold in own_locks:
+        client, locks = own_locks.pop(hold)
+        client.others.remove(locks)
 
 
 async def convert(hold, **options):

@@ -124,13 +124,16 @@ def test_re_entry_needs_the_same_caller_and_a_hold_that_is_strong_enough(locks, 
             locks.acquire("job", reentrant=True)
 
 
-def test_uncontended_holds_start_no_thread_and_share_one_connection(server):
-    pool = server.client().connection_pool
-    Locks(redis.Redis(connection_pool=pool)).acquire("job").release()
-    before = ours()
-    for _ in range(100):
-        with Locks(redis.Redis(connection_pool=pool)).hold("job", wait=10):
-            assert ours() <= before
+def test_uncontended_holds_start_only_the_timer_and_share_one_connection(server):
+    # In a process of its own, since the holds of earlier tests can start threads in this one.
+    script = f"""
+import _thread, leaselock, redis
+pool = redis.ConnectionPool(host={HOST!r}, port={server.port})
+for _ in range(100):
+    with leaselock.Locks(redis.Redis(connection_pool=pool)).hold("job", wait=10):
+        assert _thread._count() <= 1, "there is more than the timer"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE_S)
     assert server.admin.info("stats")["total_connections_received"] == 2
 
 

@@ -35,6 +35,7 @@ fn main() {
                 threads.entry(text(&ask["hold"]).into()).or_insert(thread).send(ask).unwrap();
             }
             "release" if threads.contains_key(text(&ask["hold"])) => threads[text(&ask["hold"])].send(ask).unwrap(),
+            "forget" => threads.remove(text(&ask["hold"])).unwrap().send(ask).unwrap(),
             _ => new_thread().send(ask).unwrap(),
         }
     }
@@ -76,6 +77,10 @@ fn perform(ask: &Value) -> Result<Value> {
             let detached = DETACHED.lock().unwrap().remove(name).inspect(|_| drop(HOLDS.lock().unwrap().remove(name)));
             let guard = detached.or_else(|| GUARDS.with_borrow_mut(|guards| guards.remove(name)).map(Guard::detach));
             guard.map_or(Ok(()), if ask["now"] == true { SendGuard::release_now } else { SendGuard::release })?;
+        }
+        "forget" => {
+            HOLDS.lock().unwrap().remove(text(&ask["hold"]));
+            CANCELS.lock().unwrap().remove(text(&ask["hold"]));
         }
         "convert" => {
             let mode = ask["limit"].as_u64().map_or(Mode::Shared, |limit| Mode::Limit(limit as u32));

@@ -10,7 +10,7 @@ use crate::lua;
 use crate::step::raise_grace;
 
 /// Far more than any section takes on a busy machine; a reply that never comes ends the run here.
-const SECTION_LIMIT: Duration = Duration::from_secs(300);
+const SECTION_LIMIT: Duration = Duration::from_secs(900);
 
 /// Rivals run on servers without the module, or they would pay for its listening to keyspace events.
 #[derive(Clone, Copy, PartialEq)]

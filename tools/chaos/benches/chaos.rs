@@ -1,13 +1,15 @@
 //! The command behind `make chaos`.
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
 
-use chaos::config::{CONFIGS, Config};
+use chaos::config::{CONFIGS, Config, SHIPPED_CONFIGS};
 use chaos::run::{Outcome, Plan, run};
 use chaos::servers::{Fault, has_atomic_migration};
+use chaos::shipped::Program;
 use chaos::{evidence, report};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
@@ -32,8 +34,14 @@ struct Args {
     #[arg(long)]
     short: bool,
     /// Run only this configuration; may be repeated
-    #[arg(long, value_parser = PossibleValuesParser::new(CONFIGS.map(|config| config.name)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(CONFIGS.iter().chain(&SHIPPED_CONFIGS).map(|config| config.name)))]
     only: Vec<String>,
+    /// Run the clients-* configurations, with the package that this conformance driver starts; may be repeated
+    #[arg(long, value_name = "COMMAND")]
+    driver: Vec<String>,
+    /// Add `run` of this redis-lock binary to those clients
+    #[arg(long, value_name = "PATH", requires = "driver")]
+    cli: Option<PathBuf>,
     /// Inject only this fault, such as PromoteTwice; may be repeated
     #[arg(long)]
     fault: Vec<Fault>,
@@ -86,6 +94,9 @@ fn main() -> ExitCode {
     if let Some(table) = report::failover_table(&outcomes) {
         println!("Ordinary failovers, in ms: median (longest).\n\n{table}");
     }
+    if !args.driver.is_empty() {
+        println!("{}", report::client_table(&outcomes));
+    }
     if args.by_fault {
         println!("{}", report::fault_table(&outcomes));
     }
@@ -98,10 +109,14 @@ fn main() -> ExitCode {
     if too_small || !outcomes.iter().all(Outcome::passed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
+fn configs(args: &Args) -> &'static [Config] {
+    if args.driver.is_empty() { &CONFIGS } else { &SHIPPED_CONFIGS }
+}
+
 fn plan_all(args: &Args) -> Vec<(Config, Plan)> {
     let atomic_migration = has_atomic_migration();
     let wanted = |fault: &Fault| (args.fault.is_empty() || args.fault.contains(fault)) && !args.skip.contains(fault);
-    let chosen: Vec<(Config, Vec<Fault>)> = (CONFIGS.into_iter())
+    let chosen: Vec<(Config, Vec<Fault>)> = (configs(args).iter().copied())
         .filter(|config| args.only.is_empty() || args.only.contains(&config.name.into()))
         .map(|config| (config, config.faults(atomic_migration).into_iter().filter(wanted).collect::<Vec<_>>()))
         .filter(|(_, faults)| !faults.is_empty())
@@ -109,6 +124,8 @@ fn plan_all(args: &Args) -> Vec<(Config, Plan)> {
     let (rounds, operations) =
         if args.short { (1, SHORT_OPERATIONS_EACH) } else { (FULL_ROUNDS, FULL_OPERATIONS_EACH) };
     let faults_per_round = args.seeds * chosen.iter().map(|(_, faults)| faults.len() as u64).sum::<u64>();
+    let drivers = args.driver.iter().cloned().map(Program::Driver);
+    let programs: Vec<_> = drivers.chain(args.cli.clone().map(Program::CommandLine)).collect();
     let plan = |seed, faults: &[Fault]| Plan {
         seed,
         faults: faults.into(),
@@ -116,6 +133,7 @@ fn plan_all(args: &Args) -> Vec<(Config, Plan)> {
         operations: args.operations.map_or(operations, |all| all.div_ceil(args.seeds * chosen.len() as u64)),
         without_cure: args.without_cure,
         settings: args.set.join("\n"),
+        programs: programs.clone(),
     };
     let seeds = || (args.seed..).take(args.seeds as usize);
     chosen.iter().flat_map(|(config, faults)| seeds().map(|seed| (*config, plan(seed, faults)))).collect()
@@ -130,7 +148,7 @@ fn run_all(runs: Vec<(Config, Plan)>, args: &Args) -> Vec<Outcome> {
         let lanes: Vec<_> = (0..args.jobs).map(|_| scope.spawn(lane)).collect();
         lanes.into_iter().flat_map(|lane| lane.join().expect("the deployments start")).collect()
     });
-    outcomes.sort_by_key(|outcome| CONFIGS.iter().position(|config| config.name == outcome.config.name));
+    outcomes.sort_by_key(|outcome| configs(args).iter().position(|config| config.name == outcome.config.name));
     outcomes
 }
 

@@ -39,6 +39,8 @@ impl Cure {
         match (self, check) {
             // A tie lasts only while the key stays on its server.
             (_, Check::KeepAlive) => Some(Impact::Move),
+            // A release is not confirmed, so a failover can bring its hold back.
+            (_, Check::Released) => Some(Impact::Tail),
             // The journal has the locks, and none of the user's data.
             (Self::Journal, Check::RedisCounter) => Some(Impact::Loss),
             (Self::Defaults | Self::None, Check::Lease | Check::RedisCounter) => Some(Impact::Tail),
@@ -78,14 +80,20 @@ pub struct Config {
     pub replicas: usize,
     /// It meets the faults that are meant for confirmed grants, which take no account of the witnesses.
     pub tries_confirming: bool,
+    /// Its clients are the shipped ones, in place of the run's own.
+    pub is_shipped: bool,
 }
 
 const fn config(name: &'static str, topology: Topology, cure: Cure, replicas: usize) -> Config {
-    Config { name, topology, cure, replicas, tries_confirming: false }
+    Config { name, topology, cure, replicas, tries_confirming: false, is_shipped: false }
 }
 
 const fn confirming(name: &'static str, topology: Topology, cure: Cure) -> Config {
     Config { tries_confirming: true, ..config(name, topology, cure, 2) }
+}
+
+const fn shipped(config: Config) -> Config {
+    Config { is_shipped: true, ..config }
 }
 
 pub const CONFIGS: [Config; 11] = [
@@ -100,6 +108,13 @@ pub const CONFIGS: [Config; 11] = [
     config("sentinel", Topology::Sentinel, Cure::Defaults, 1),
     config("sentinel-three", Topology::Sentinel, Cure::Defaults, 2),
     config("cluster", Topology::Cluster, Cure::Defaults, 1),
+];
+
+pub const SHIPPED_CONFIGS: [Config; 4] = [
+    shipped(config("clients-standalone", Topology::Standalone, Cure::Journal, 1)),
+    shipped(confirming("clients-confirm", Topology::Sentinel, Cure::Confirm)),
+    shipped(config("clients-sentinel", Topology::Sentinel, Cure::Defaults, 1)),
+    shipped(config("clients-cluster", Topology::Cluster, Cure::Defaults, 1)),
 ];
 
 impl Config {
@@ -132,6 +147,10 @@ impl Config {
                 Cure::Journal => &[Snapshot, StopPrimary, Evict],
                 _ => &[Evict, ForeignReplica, CutOffWitnesses, PowerLoss],
             });
+        }
+        if self.is_shipped && self.topology == Topology::Standalone {
+            // Nothing tells a client with one address of another primary.
+            faults.retain(|fault| *fault != HandOver);
         }
         if self.tries_defaults() {
             faults.extend([KillAndFailOver, LagAndFailOver, FreezeAndFailOver, ForceFailover, FailOverToOtherClock]);

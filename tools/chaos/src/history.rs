@@ -191,6 +191,8 @@ pub enum Seen {
     LongGrant,
     /// Another primary has renewed its hold, during a grace.
     JobWentOnInGrace,
+    /// By a shipped client, in a way that shows whether it ran twice.
+    GuardedWrite,
 }
 
 #[derive(Debug, Default)]
@@ -225,6 +227,12 @@ pub struct History {
     pub waiting: BTreeMap<String, i64>,
     /// Waiters and locks that were still there long after a fault had ended.
     pub stuck: Vec<String>,
+    /// How many holds each shipped client was granted.
+    pub holds_by_client: BTreeMap<String, u64>,
+    /// The guarded writes that a shipped client ran twice.
+    pub repeated_writes: Vec<String>,
+    /// The holds that a shipped client left on a server that was answering it.
+    pub leftovers: Vec<Rejection>,
     pub crashes: Vec<String>,
     /// Replies that the command may not give.
     pub surprises: Vec<String>,

@@ -53,6 +53,19 @@ pub fn table(outcomes: &[Outcome]) -> String {
     markdown(&headings, by_config(outcomes).chain([("all".into(), outcomes)]).map(row))
 }
 
+/// How many holds each shipped client had.
+pub fn client_table(outcomes: &[Outcome]) -> String {
+    let mut holds = BTreeMap::<&str, u64>::new();
+    for (name, count) in outcomes.iter().flat_map(|outcome| &outcome.history.holds_by_client) {
+        *holds.entry(name).or_default() += count;
+    }
+    let all = ("all", holds.values().sum());
+    markdown(
+        &["client", "holds"],
+        holds.into_iter().chain([all]).map(|(name, count)| vec![name.into(), count.to_string()]),
+    )
+}
+
 type Stage = fn(&Failover) -> i64;
 
 const STAGES: [(&str, Stage); 5] = [

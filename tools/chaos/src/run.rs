@@ -14,6 +14,7 @@ use crate::history::History;
 use crate::keys::TAGS;
 use crate::nemesis::{DRAIN_PATIENCE, Nemesis, WRITE_OFF_PATIENCE, schedule};
 use crate::servers::{Deployment, Fault, audit, within};
+use crate::shipped::{self, Holder, Program};
 
 pub struct Plan {
     pub seed: u64,
@@ -26,6 +27,8 @@ pub struct Plan {
     pub without_cure: bool,
     /// More lines of redis.conf.
     pub settings: String,
+    /// The clients of a configuration that is for shipped ones.
+    pub programs: Vec<Program>,
 }
 
 pub struct Outcome {
@@ -53,7 +56,11 @@ pub fn run(config: Config, plan: &Plan) -> Outcome {
     world.store.unfenced = plan.without_cure;
     let mut deployment = Deployment::start(config, &format!("{}\n{}", cure.server_settings(), plan.settings));
 
-    let finished = under_load(&mut deployment, &world, config, plan) && survives(|| wind_up(&deployment, &world));
+    // They live through the last audit, which would find whatever they went on renewing.
+    let holders: Vec<_> = plan.programs.iter().map(|program| program.start(&deployment)).collect();
+    let finished =
+        under_load(&mut deployment, &world, config, plan, &holders) && survives(|| wind_up(&deployment, &world));
+    drop(holders);
     let servers = deployment.nodes().iter().chain(deployment.sentinels());
     let logs = servers.map(|server| (server.port(), server.log())).collect();
     audit::find_crashes(deployment, &world.recorder);
@@ -69,9 +76,16 @@ pub fn run(config: Config, plan: &Plan) -> Outcome {
 }
 
 /// Whether the faults and the clients all ran to their end.
-fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: &Plan) -> bool {
+fn under_load(
+    deployment: &mut Deployment,
+    world: &World,
+    config: Config,
+    plan: &Plan,
+    holders: &[Box<dyn Holder>],
+) -> bool {
     let mut rng = Rng::with_seed(config.seed(plan.seed));
     let blows = schedule(&plan.faults, plan.rounds, &mut rng.fork());
+    let ports = deployment.ports();
     thread::scope(|scope| {
         let spawn_client = |(number, role)| {
             // Sentinel is a second late with its news, and by then most lost leases have run out.
@@ -80,7 +94,11 @@ fn under_load(deployment: &mut Deployment, world: &World, config: Config, plan: 
             let mut client = Client::new(world, route, rng.u64(..));
             scope.spawn(move || client.play(role, &format!("c{number}")))
         };
-        let mut threads: Vec<_> = Role::cast(config).into_iter().enumerate().map(spawn_client).collect();
+        let mut threads: Vec<_> = if config.is_shipped {
+            shipped::employ(scope, holders, world, &ports, &mut rng)
+        } else {
+            Role::cast(config).into_iter().enumerate().map(spawn_client).collect()
+        };
         let running = || !world.stopping.load(Ordering::Relaxed);
         let watch = |port| scope.spawn(move || audit::watch_ttls(port, &world.recorder, running));
         threads.extend(deployment.ports().into_iter().map(watch));

@@ -23,6 +23,7 @@ pub struct Order {
     pub request: Request,
     pub keys: Vec<Vec<u8>>,
     pub wait: Duration,
+    pub ttl: Duration,
     pub pace: Pace,
     /// How long to go on trying to release.
     pub patience: Duration,
@@ -50,6 +51,7 @@ impl Order {
             locks,
             keys,
             wait: if args.nonblock { Duration::ZERO } else { args.wait },
+            ttl,
             pace,
             patience: connection.timeout.min(ttl),
             is_exclusive: !args.shared && args.limit.is_none_or(|limit| limit == 1),

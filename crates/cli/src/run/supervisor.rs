@@ -17,6 +17,7 @@ use super::guard::{Guard, State};
 use super::held::{Event, Held, signal_status};
 use super::inherited::was_ignored;
 use super::lease::{Deadlines, Pace};
+use super::order::DEFAULT_TTL;
 use super::terminal::Terminal;
 use super::{gate, nesting};
 use crate::failure::{Failure, Result};
@@ -60,6 +61,7 @@ pub struct Supervisor {
     pace: Pace,
     /// The hold is sure to last until then.
     lease_end: Moment,
+    ttl: Duration,
     has_max_hold: bool,
     /// `term` is `NEVER` once TERM has been sent.
     deadlines: Deadlines,
@@ -103,6 +105,7 @@ impl Supervisor {
             terminal: Terminal::open(group),
             pace,
             lease_end,
+            ttl: held.order.ttl,
             has_max_hold: held.order.has_max_hold,
             deadlines,
             trouble: None,
@@ -162,11 +165,16 @@ impl Supervisor {
         }
     }
 
+    /// While a replica is away, a long lease is renewed for one grace at a time. The signals then keep to that lease, or a
+    /// long `ttl` would leave less time for an outage than the default does.
     fn follow_renewal(&mut self, lease_end: Moment) {
         let has_gained_time = lease_end.since(self.lease_end) > self.pace.renewal / 2;
         let why_not = if self.has_max_hold { "it reached --max-hold, or was drained" } else { "it was drained" };
         self.trouble = (!has_gained_time).then(|| why_not.into());
         self.lease_end = lease_end;
+        if has_gained_time {
+            self.pace = Pace::new(self.ttl.min(lease_end.time_left().max(DEFAULT_TTL)));
+        }
         self.deadlines = self.pace.deadlines(lease_end);
         self.guard.set(for_guard(self.deadlines, &self.pace));
     }

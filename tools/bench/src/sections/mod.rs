@@ -4,6 +4,7 @@ mod bystanders;
 mod confirmed;
 mod contention;
 mod cpu;
+mod crowds;
 mod defaults;
 mod etcd;
 mod instructions;
@@ -30,6 +31,8 @@ pub enum Section {
     Python,
     /// The Node client beside node-redlock
     Node,
+    /// Each client with 100,000 holds to renew, and with 20,000 tasks at once
+    Crowds,
     /// Confirmed grants on three nodes beside etcd, and the time from a killed leader to the next grant
     Etcd,
     /// Acquires a second that a replica has confirmed, beside a client that sends WAIT
@@ -68,6 +71,7 @@ impl Section {
             Self::Java => libraries::java(lab, report).await,
             Self::Python => libraries::python(lab, report).await,
             Self::Node => libraries::node(lab, report).await,
+            Self::Crowds => crowds::measure(lab, report).await,
             Self::Etcd => etcd::measure(lab, report).await,
             Self::Confirmed => confirmed::measure(lab, report).await,
             Self::Defaults => defaults::rates(lab, report).await,
@@ -94,9 +98,9 @@ impl Section {
         !self.needs_valgrind() && self != Self::Memory
     }
 
-    /// It is installed under the section's name.
+    /// What it needs is installed under the section's name.
     pub fn has_installed_rival(self) -> bool {
-        matches!(self, Self::Java | Self::Python | Self::Node | Self::Etcd)
+        matches!(self, Self::Java | Self::Python | Self::Node | Self::Crowds | Self::Etcd)
     }
 }
 

@@ -5,6 +5,7 @@ use crate::keys::GRACE_MS;
 use crate::servers::Pause;
 
 const SECOND_US: i64 = 1_000_000;
+const BRIEF_PAUSE_US: i64 = 5 * SECOND_US;
 /// A job outlasts a failover if its hold lasts this long beyond it.
 const JOB_MARGIN_US: i64 = 11 * SECOND_US;
 /// A renewal that was answered this long before a fault has reached the replicas.
@@ -13,7 +14,7 @@ const REPLICATION_US: i64 = SECOND_US / 4;
 fn pause_end_us(done: &Injection) -> Option<i64> {
     let pause_us = match done.fault.pause() {
         Pause::None => return None,
-        Pause::Brief => 5 * SECOND_US,
+        Pause::Brief => BRIEF_PAUSE_US,
         Pause::Grace => GRACE_MS * 1000,
         Pause::Failover => 10 * SECOND_US + GRACE_MS * 1000,
     };
@@ -38,15 +39,19 @@ pub fn late_refusals(history: &History) -> Vec<String> {
     late.iter().map(|(done, refusal)| format!("{refusal:?} after {done:?}")).collect()
 }
 
-/// The jobs that lost their holds, though they had enough time left at each failover.
+/// The jobs that lost their holds, though they had enough time left at each fault.
 pub fn lost_jobs(history: &History) -> Vec<String> {
     let had_too_little = |last: &Renewal, done: &Injection| {
         let is_known = |it: &&Renewal| it.key == last.key && it.at_us + REPLICATION_US <= done.span.from_us;
         let known_us = history.renewals.iter().rfind(is_known).map_or(0, |it| it.deadline_us);
-        done.fault.pause() == Pause::Failover
-            && done.span.from_us <= last.deadline_us
-            && last.at_us <= done.ended_us + JOB_MARGIN_US
-            && known_us < done.ended_us + JOB_MARGIN_US
+        let margin_us = match done.fault.pause() {
+            Pause::None => return false,
+            Pause::Brief | Pause::Grace => BRIEF_PAUSE_US,
+            Pause::Failover => JOB_MARGIN_US,
+        };
+        done.span.from_us <= last.deadline_us
+            && last.at_us <= done.ended_us + margin_us
+            && known_us < done.ended_us + margin_us
     };
     let lost =
         history.lost_jobs.iter().filter(|last| !history.injections.iter().any(|done| had_too_little(last, done)));

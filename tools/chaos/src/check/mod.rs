@@ -42,6 +42,10 @@ pub enum Check {
     Resume,
     /// With the defaults, a job that keeps renewing keeps its hold.
     Jobs,
+    /// No shipped client runs a guarded write twice.
+    Writes,
+    /// No shipped client leaves a hold behind.
+    Released,
     Ttl,
     Digest,
     Stuck,
@@ -50,7 +54,7 @@ pub enum Check {
 }
 
 impl Check {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 18] = [
         Self::Limit,
         Self::Seats,
         Self::FenceOrder,
@@ -62,6 +66,8 @@ impl Check {
         Self::Failover,
         Self::Resume,
         Self::Jobs,
+        Self::Writes,
+        Self::Released,
         Self::Ttl,
         Self::Digest,
         Self::Stuck,
@@ -124,6 +130,8 @@ fn find(check: Check, history: &History, eras: &Eras) -> Vec<String> {
         })),
         Check::Resume => availability::late_refusals(history),
         Check::Jobs => availability::lost_jobs(history),
+        Check::Writes => history.repeated_writes.clone(),
+        Check::Released => eras.each_key(&history.leftovers, early),
         // The workload tries to move expiries a day ahead, so twice the longest lease tells the two apart.
         Check::Ttl => describe(history.ttls.iter().filter(|key| !(0..=2 * LONGEST_LEASE_MS).contains(&key.ttl_ms))),
         Check::Digest => describe(history.digests.iter().filter(|pair| pair.primary != pair.replica)),

@@ -11,8 +11,22 @@ use crate::servers::Fault;
 /// A server that refuses everything keeps every limit. A sound run grants several times as much as this.
 const MOST_OPERATIONS_PER_GRANT: u64 = 50;
 
+const SEEN_OF_SHIPPED_CLIENTS: [Seen; 9] = [
+    Seen::MutexGrant,
+    Seen::SharedGrant,
+    Seen::SeatedGrant,
+    Seen::MultiKeyGrant,
+    Seen::Tightening,
+    Seen::Renewal,
+    Seen::RedisIncrement,
+    Seen::GuardedWrite,
+    Seen::ClientFrozePastLease,
+];
+
 pub fn unseen(history: &History, config: Config, faults: &[Fault]) -> Vec<Seen> {
     let required = |what: &Seen| match what {
+        _ if config.is_shipped => SEEN_OF_SHIPPED_CLIENTS.contains(what),
+        Seen::GuardedWrite => false,
         Seen::SetNxGrant => config.cure.allows_set_nx(),
         Seen::PipelinedTry => config.is_proxied(),
         Seen::LongGrant => config.tries_defaults(),
@@ -41,6 +55,8 @@ pub fn gaps(history: &History, config: Config, faults: &[Fault], verdict: &Verdi
     if grants * MOST_OPERATIONS_PER_GRANT < operations {
         gaps.push(format!("only {grants} grants in {operations} operations"));
     }
+    let idle_clients = history.holds_by_client.iter().filter(|(_, holds)| **holds < history.injections.len() as u64);
+    gaps.extend(idle_clients.map(|(name, holds)| format!("{name} had only {holds} holds")));
     let planned: Vec<_> = history.injections.iter().filter(|done| done.fault != Fault::UnplannedFailover).collect();
     for (i, done) in planned.iter().enumerate() {
         let until_us = planned.get(i + 1).map_or(i64::MAX, |next| next.span.from_us);

@@ -253,6 +253,9 @@ class Grant:
             if fence := await self._convert(Call(self.claim.hub, self.keys, RELEASE_WAIT_S), self.limit, (), True):
                 self.fence = self._known_fence = fence
         except faults.FAILURES as error:
+            if faults.code(error) == "LOCKLOST":
+                self._lose()
+                return
             log.warning("cannot take back the conversion of %s: %s", describe(self.keys), error)
 
     def _is_outdated(self, fence: int | None) -> bool:

@@ -80,6 +80,8 @@ class _Wire:
         except (exceptions.TimeoutError, exceptions.ConnectionError) as error:
             # redis-py takes the TimeoutError of an alarm's handler for its socket's, and `can_read` even drops it.
             cause = error.__context__
+            while isinstance(cause, exceptions.RedisError):
+                cause = cause.__context__
             if now() - started_at < min(patience, connection.socket_timeout) * 0.9:
                 if isinstance(cause, TimeoutError) and cause.errno is None:
                     raise cause from None

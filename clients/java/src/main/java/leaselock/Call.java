@@ -187,7 +187,10 @@ final class Call {
         lastFailure = isRedirect ? Failure.ofError("CLUSTERDOWN the nodes disagree: " + failure.text()) : failure;
         wasUnanswered |= failure.leftNoAnswer();
         if (failure.findsPrimary()) {
-            node.reconnect(failure, triedAt);
+            // A server with no room for the inbox's connection would have none for those that replace the others.
+            if (kind != Kind.RENEWAL || !wasRefusedInbox) {
+                node.reconnect(failure, triedAt);
+            }
             session.router.doubt(failure, slot, node);
         }
         boolean mayResend = lastFailure.isTransient() && !(kind == Kind.WRITE && failure.mayHaveRun());

@@ -103,6 +103,10 @@ public final class Driver {
                 }
                 release.run();
             }
+            case "forget" -> {
+                CALLERS.remove(request.hold).shutdown();
+                HOLDS.remove(request.hold);
+            }
             case "convert" -> {
                 return Map.of("fence",
                         request.shared ? hold.convertToShared() : hold.convertToLimit(request.limit, wait));
