@@ -8,12 +8,18 @@ import pytest
 
 from deployments import KINDS, ROOT, VARIANTS, Deployment
 from driver import Driver
+from fake_steps import FakePlay
 from steps import Play
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--driver", action="append", required=True, help="the command that starts a client's driver")
     parser.addoption("--variant", choices=VARIANTS, default="plain", help="the server under the cases that name none")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("variant") == "fake":
+        items[:] = [item for item in items if item.get_closest_marker("fake")]
 
 
 @pytest.fixture(scope="session")
@@ -63,7 +69,8 @@ def play(
     def run(kind: str, steps: list[dict[str, Any]]) -> None:
         for command in pytestconfig.getoption("driver"):
             driver = start_driver(command)
-            with Play(driver, deploy(kind)) as perform:
+            player = FakePlay if pytestconfig.getoption("variant") == "fake" else Play
+            with player(driver, deploy(kind)) as perform:
                 for number, step in enumerate(steps, 1):
                     try:
                         perform(step)

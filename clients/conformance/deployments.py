@@ -202,6 +202,7 @@ VARIANTS: dict[str, Callable[..., Deployment]] = {
     "confirmed": confirmed,
     "valkey": standalone,
     "slow": slow,
+    "fake": standalone,
 }
 KINDS: dict[str, Callable[[ExitStack], Deployment]] = {
     "lone": standalone,

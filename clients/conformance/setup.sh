@@ -56,7 +56,7 @@ on_every_variant() {
     make_venv "$root/target/clients/conformance" "$root/clients/conformance/requirements.txt"
     "$root/scripts/server" valkey-server-9.1 >/dev/null
     "$root/scripts/released" 0.2.0 >/dev/null
-    seen='|'
+    seen='|' first=$1
     for variant in plain valkey replica confirmed slow; do
         case $variant$seen in
             valkey*) only='' ;;
@@ -67,5 +67,5 @@ on_every_variant() {
         set -- "$@" "\"$root/clients/conformance/run\" --driver=\"$1\" --variant=$variant $only"
         shift
     done
-    together "$@"
+    together "$@" "\"$root/clients/conformance/run\" --driver=\"$first\" --variant=fake"
 }

@@ -18,8 +18,8 @@ from driver import Answer, Driver
 from proxy import Forgery, Proxy
 from servers import HOST, PATIENCE_S, Server, move_slot, wait_until
 
-HOLD_OPS = {"acquire", "cancel", "release", "convert", "execute", "check", "lost"}
-CLIENT_OPS = {"connect", "leader", "use", "close"}
+HOLD_OPS = {"acquire", "cancel", "release", "convert", "execute", "check", "lost", "hand_over", "take_over"}
+CLIENT_OPS = {"connect", "leader", "inspect", "wait_free", "use", "close"}
 TESTS = {"above": operator.gt, "below": operator.lt, "contains": operator.contains, "not": operator.ne}
 
 
@@ -40,6 +40,7 @@ class Play:
         self._driver, self._deployment = driver, deployment
         self._proxy = Proxy(deployment.nodes[0].port, deployment.delay_s)
         self._id = uuid4().hex[:8]
+        self._settings = deployment.settings
         self._prefix = deployment.settings.get("prefix", "")
         self._key = f"{{{self._id}}}k"
         self._values: dict[str, Any] = {"k": self._key, "prefix": self._prefix, "port": deployment.nodes[0].port}
@@ -83,17 +84,17 @@ class Play:
     def _ask(self, op: str, name: str, pending: bool = False, **fields: Any) -> None:
         checks = {check: fields.pop(check) for check in ("expect", "error") if check in fields}
         client = name if op in CLIENT_OPS else fields.pop("client", "main")
-        if op in ("acquire", "leader") and client not in self._clients:
+        if op in ("acquire", "take_over", "leader", "inspect", "wait_free") and client not in self._clients:
             self._ask("connect", client)
         if op == "connect":
             self._clients.add(client)
             defaults = {"mode": "standalone", "host": HOST, "port": self._proxy.port, "protocol": 2}
-            fields = defaults | self._deployment.settings | fields
+            fields = defaults | self._settings | fields
         elif op == "acquire":
             fields.setdefault("keys", [self._key])
-        elif op in ("leader", "use"):
+        elif op in ("leader", "inspect", "wait_free", "use"):
             fields.setdefault("key", self._key)
-        if op in CLIENT_OPS or op == "acquire":
+        if op in CLIENT_OPS or op in ("acquire", "take_over"):
             fields["client"] = self._id + client
         if op in HOLD_OPS:
             fields["hold"] = self._id + name

@@ -5,12 +5,20 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fake_steps import suits_a_fake
+
+
+def marks(topic, kind, steps):
+    is_for_fake = kind == "resp2" and topic in ("kinds", "waiting", "loss", "passing") and suits_a_fake(steps)
+    return [pytest.mark.varied] * (kind in ("resp2", "resp3")) + [pytest.mark.fake] * is_for_fake
+
+
 CASES = [
     pytest.param(
         kind,
         case["steps"],
         id=f"{path.stem}-{case['name'].replace(' ', '_')}-{kind}",
-        marks=[pytest.mark.varied] if kind in ("resp2", "resp3") else [],
+        marks=marks(path.stem, kind, case["steps"]),
     )
     for path in sorted(Path(__file__).with_name("cases").glob("*.yaml"))
     for case in yaml.safe_load(path.read_text())

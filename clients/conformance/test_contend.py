@@ -46,3 +46,21 @@ def test_contend(
     assert list(fences) == sorted(set(fences))
     assert order[: len(workers)] == tuple(range(len(workers)))
     assert server.call("LOCK.INFO", "one") is None
+
+
+def test_a_hold_passes_through_every_driver(
+    pytestconfig: pytest.Config, deploy: Callable[[str], Deployment], start_driver: Callable[[str], Driver]
+) -> None:
+    (server,) = deploy("lone").nodes
+    drivers = [start_driver(command) for command in pytestconfig.getoption("driver")]
+    for number, driver in enumerate(drivers):
+        settings = {"mode": "standalone", "host": HOST, "port": server.port, "protocol": 2, "prefix": f"{number}:"}
+        driver.call("connect", client="relay", **settings)
+    keys = ["baton.é?>", "baton-2"]
+    grant = drivers[0].call("acquire", client="relay", hold="leg-0", keys=keys, limit=3, weight=2, detached=True)
+    for leg, (giver, taker) in enumerate(zip(drivers, [*drivers[1:], drivers[0]], strict=True)):
+        token = giver.call("hand_over", hold=f"leg-{leg}")["token"]
+        assert taker.call("take_over", client="relay", hold=f"leg-{leg + 1}", token=token) == grant
+    assert server.call("EXISTS", *(f"0:{key}" for key in keys)) == 2
+    drivers[0].call("release", hold=f"leg-{len(drivers)}")
+    assert server.call("EXISTS", *(f"0:{key}" for key in keys)) == 0

@@ -69,9 +69,9 @@
     - {acquire: inner, inside: outer, reentrant: true, expect: {owner: "${outer.owner}", fence: "${outer.fence}"}}
     - {acquire: stranger, reentrant: true, error: busy}
     - {convert: inner, shared: true, error: other}
-    - {redis: LOCK.ACQUIRE $k 60000 SHARED, expect: null}
+    - {acquire: reader, client: other, shared: true, error: busy}
     - release: inner
-    - {redis: "LOCK.CHECK $k ${outer.owner}", expect: {above: 0}}
+    - info: {holders: [{owner: "${outer.owner}"}]}
     - check: outer
     - release: outer
     - free: $k
@@ -100,7 +100,7 @@
 - name: a max_hold below the default ttl
   steps:
     - {acquire: a, max_hold: 10000}
-    - {redis: PTTL $k, expect: {above: 0, below: 10002}}
+    - info: {holders: [{ttl: {above: 0, below: 10001}}]}
     - release: a
 
 - name: beside a SET NX lock
@@ -133,3 +133,22 @@
     - {acquire: last, shared: true}
     - {acquire: a, shared: true, meta: newest}
     - {leader: follower, after: "${last.fence}", expect: {meta: newest, fence: "${a.fence}"}}
+
+- name: who holds and who waits
+  servers: [resp2, resp3, cluster]
+  steps:
+    - {inspect: main, expect: {info: null}}
+    - {acquire: a, limit: 4, weight: 2, seats: true, meta: host-a}
+    - {acquire: b, shared: true}
+    - {acquire: c, wait: 30000, meta: host-c, pending: true}
+    - info: {waiters: 1}
+    - inspect: main
+      expect:
+        info:
+          holders:
+            - {owner: "${a.owner}", fence: "${a.fence}", limit: 4, weight: 2, seats: [0, 1], meta: host-a, state: held}
+            - {owner: "${b.owner}", limit: null, weight: 1, seats: [], meta: "", ttl: {above: 15000, below: 30001}}
+          queue: [{limit: 1, weight: 1, meta: host-c}]
+    - release: a
+    - release: b
+    - result: c

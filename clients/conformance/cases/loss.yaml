@@ -2,11 +2,11 @@
   steps:
     - {acquire: a, ttl: 2400}
     - redis: LOCK.BREAK $k ALL
-    - redis: LOCK.ACQUIRE $k 60000 OWNER rival
+    - {acquire: rival, client: other}
     - {lost: a, expect: {reason: gone}}
     - {check: a, error: {kind: lost, reason: gone}}
     - {release: a, error: lost}
-    - info: {holders: [{owner: rival}]}
+    - info: {holders: [{owner: "${rival.owner}"}]}
 
 - name: a loss that no renewal saw is told by the release
   steps:

@@ -53,7 +53,7 @@
 
 - name: closing ends waits, and running work keeps its lock until it ends
   steps:
-    - redis: LOCK.ACQUIRE $k 60000 OWNER rival
+    - {acquire: rival, client: other}
     - {acquire: a, keys: [$k-2], ttl: 2400}
     - {lost: a, pending: true}
     - {acquire: b, wait: 600000, pending: true}
@@ -106,3 +106,19 @@
     - {acquire: b2, keys: [$k], client: other, wait: 1200, error: busy}
     - release: b
     - result: a2
+
+- name: waiting until the present holds have ended
+  servers: [resp2, resp3, cluster]
+  steps:
+    - {wait_free: main, expect: {free: true}}
+    - {acquire: a, shared: true}
+    - {acquire: b, shared: true, min_hold: 60000}
+    - {wait_free: main, expect: {free: false}}
+    - {wait_free: main, wait: 100, expect: {free: false}}
+    - {wait_free: watcher, wait: 30000, pending: true}
+    - release: a
+    - {wait_free: main, wait: 100, expect: {free: false}}
+    - info: {waiters: 0}
+    - unanswered: watcher
+    - release: b
+    - {result: watcher, expect: {free: true}}
