@@ -15,6 +15,7 @@ import redis
 import redis.asyncio
 
 import leaselock
+import leaselock.testing
 
 THREADS = sys.argv[1] == "threads"
 library, package = (redis, leaselock) if THREADS else (redis.asyncio, leaselock.asyncio)
@@ -29,7 +30,7 @@ KINDS = {
     leaselock.LockClosedError: "closed",
     asyncio.CancelledError: "cancelled",
 }
-clients, callers, holds, losses, cancels, own_locks = {}, {}, {}, {}, {}, {}
+clients, callers, holds, losses, cancels, own_locks, fakes = ({} for _ in range(7))
 
 
 class Caller:
@@ -61,10 +62,8 @@ async def anywhere(function):
 
 
 class Client:
-    def __init__(self, connection, prefix):
-        self.connection = connection
-        self.main = package.Locks(connection, prefix)
-        self.others, self.make = [], lambda: package.Locks(connection, prefix)
+    def __init__(self, connection, make):
+        self.connection, self.main, self.others, self.make = connection, make(), [], make
 
     def for_one_wait(self):
         """A thread's wait is cancelled by closing its Locks."""
@@ -75,7 +74,7 @@ class Client:
 
 
 async def connect(
-    client, mode, host, port, protocol, service=None, ca=None, prefix="", plain_sentinels=False, **settings
+    client, mode, host, port, protocol, service=None, ca=None, prefix="", plain_sentinels=False, fake=None, **settings
 ):
     settings["decode_responses"] = True
     if redis.VERSION >= (5,):
@@ -88,7 +87,11 @@ async def connect(
         connection = group.master_for(service, host=host, port=port)
     else:
         connection = (library.RedisCluster if mode == "cluster" else library.Redis)(host=host, port=port, **settings)
-    clients[client] = Client(connection, prefix)
+    make = functools.partial(package.Locks, connection, prefix)
+    if fake:
+        kind = leaselock.testing.FakeLocks if THREADS else leaselock.testing.AsyncFakeLocks
+        make = fakes.setdefault(fake, kind(prefix, on_execute=connection.execute_command)).another
+    clients[client] = Client(connection, make)
 
 
 async def acquire(client, hold, keys, inside=None, detached=False, **options):
@@ -137,7 +140,7 @@ async def forget(hold):
 
 
 async def convert(hold, **options):
-    return {"fence": await callers[hold].call(lambda: holds[hold].convert(**options))}
+    return {"fence": await (callers[hold].call if hold in callers else anywhere)(lambda: holds[hold].convert(**options))}
 
 
 async def execute(hold, command):
@@ -162,6 +165,32 @@ async def leader(client, key, **options):
     return found._asdict() if found else {"meta": None, "fence": None}
 
 
+async def hand_over(hold):
+    return {"token": await anywhere(holds[hold].hand_over)}
+
+
+async def take_over(client, hold, token):
+    losses[hold] = asyncio.Event()
+    on_lost = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, losses[hold].set)
+    held = holds[hold] = await anywhere(lambda: clients[client].main.take_over(token, on_lost=on_lost))
+    return {"owner": held.owner, "fence": held.fence, "seats": held.seats}
+
+
+async def look(client, key):
+    if not (info := await anywhere(lambda: clients[client].main.info(key))):
+        return {"info": None}
+    holders = [it._asdict() | {"ttl": it.ttl * 1000, "age": it.age * 1000} for it in info.holders]
+    return {"info": {"holders": holders, "queue": [it._asdict() for it in info.waiters]}}
+
+
+async def wait_free(client, key, wait=0):
+    return {"free": await anywhere(lambda: clients[client].main.wait_free(key, wait))}
+
+
+async def lose(client, key):
+    clients[client].main.lose(key)
+
+
 async def use(client, key):
     await anywhere(lambda: clients[client].connection.get(key))
 
@@ -175,7 +204,7 @@ async def close(client, timeout=None):
 async def answer(id, op, **fields):
     try:
         fields = {name: value / 1000 if name in TIMES else value for name, value in fields.items()}
-        outcome = {"ok": await globals()[op](**fields) or {}}
+        outcome = {"ok": await globals()["look" if op == "inspect" else op](**fields) or {}}
     except BaseException as error:
         kind = next((name for kind, name in KINDS.items() if isinstance(error, kind)), "other")
         outcome = {"error": {"kind": kind, "reason": getattr(error, "reason", None), "message": str(error)}}

@@ -10,8 +10,9 @@ Times are seconds.
 """
 
 from . import asyncio as asyncio
-from ._driver.session import Leader
-from ._locks import Hold, Locks, RedisLock
+from ._driver.observing import Observer
+from ._locks import Hold, Locks, RedisLock, RedisWithLocks
+from ._protocol.info import Holder, Info, Leader, Waiter
 from ._protocol.terms import Argument, Key, Options
 from .errors import (
     LockBusyError,
@@ -29,6 +30,8 @@ __version__ = "0.3.0"
 __all__ = [
     "Argument",
     "Hold",
+    "Holder",
+    "Info",
     "Key",
     "Leader",
     "LockBusyError",
@@ -40,6 +43,9 @@ __all__ = [
     "Locks",
     "LocksError",
     "ModuleNotLoadedError",
+    "Observer",
     "Options",
     "RedisLock",
+    "RedisWithLocks",
+    "Waiter",
 ]

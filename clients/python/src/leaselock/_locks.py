@@ -3,7 +3,7 @@
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack
 
 import redis.asyncio
@@ -11,15 +11,17 @@ import redis.lock
 from redis import Redis, RedisCluster
 
 from . import asyncio
-from ._driver import threads
+from ._driver import looking, threads
 from ._driver.entry import Entry
 from ._driver.hub import Hub
-from ._driver.session import Leader, Session
+from ._driver.observing import Observer
+from ._driver.session import Session
 from ._driver.threads import run
+from ._protocol.info import Info, Leader
 from ._protocol.terms import Argument, Key, Options, Terms
 from ._scope import scope_of, watched
-from ._surface import BaseBlock, BaseHold, refuse_generators
-from ._tokens import TokenLock
+from ._surface import BaseBlock, BaseHold, Keys, refuse_generators
+from ._tokens import TokenLock, fence_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -64,6 +66,16 @@ class Hold(BaseHold[threading.Event]):
         """Ends the hold, and with `now` its `min_hold` too. Raises LockLostError or LockReleaseError."""
         run(self._entry.leave(now))
 
+    def hand_over(self) -> str:
+        """Stops renewing, and returns a token for `Locks.take_over`. The hold lasts its `ttl` more."""
+        return run(self._session.hand_over(self._entry))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        run(self._exit(failure is not None))
+
 
 class Block(BaseBlock[Hold]):
     """A context manager, and a decorator."""
@@ -85,7 +97,7 @@ class Block(BaseBlock[Hold]):
 
         @functools.wraps(function)
         def locked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            with Block(self._session, self._keys, self._terms):
+            with Block(self._session, self._keys_for(args, kwargs), self._terms):
                 result = function(*args, **kwargs)
                 if inspect.iscoroutine(result):
                     result.close()
@@ -98,29 +110,43 @@ class Block(BaseBlock[Hold]):
 class Locks:
     """Takes locks on `client`'s servers, under keys that start with `prefix`. Threads may share it."""
 
-    def __init__(self, client: Redis | RedisCluster, prefix: Key = "") -> None:
+    def __init__(self, client: Redis | RedisCluster, prefix: Key = "", *, observer: Observer | None = None) -> None:
         if _is_async(type(client)):
             raise TypeError("an asyncio client needs leaselock.asyncio.Locks")
-        self._session = Session(lambda: Hub.of(client, threads.current()), prefix)
+        self._session = Session(lambda: Hub.of(client, threads.current()), prefix, observer)
 
-    def hold(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Block:
+    def hold(self, keys: Keys | Callable[..., Keys], **options: Unpack[Options]) -> Block:
         """Holds one key, or all of several, for a `with` block or for each call of a decorated function.
 
         Raises LockBusyError if there is no grant within `wait`, and LockLostError after a block that the hold may
-        not have covered.
+        not have covered. For a decorator, `keys` can be a function that gets the arguments of each call.
         """
         return Block(self._session, keys, Terms.of(options))
 
-    def acquire(self, keys: Key | Sequence[Key], **options: Unpack[Options]) -> Hold:
+    def acquire(self, keys: Keys, **options: Unpack[Options]) -> Hold:
         """As `hold`, for work that is not one block: any thread may end it with `Hold.release`."""
         terms = Terms.of(options)
         hold = Hold(self._session, threading.Event(), terms)
         _take(hold._entry, self._session.acquire(hold._entry, keys, terms))
         return hold
 
+    def take_over(self, token: str, *, on_lost: Callable[[], object] | None = None) -> Hold:
+        """The hold of a token from `hand_over`. Raises LockLostError if that has lapsed, or the token has been used."""
+        hold = Hold(self._session, threading.Event(), Terms.of({"on_lost": on_lost}))
+        _take(hold._entry, self._session.take_over(hold._entry, token))
+        return hold
+
+    def info(self, key: Key) -> Info | None:
+        """Who holds `key` and who waits for it, or None if nobody does."""
+        return run(self._session.look(key, 0, looking.info))
+
+    def wait_free(self, key: Key, wait: float = 0) -> bool:
+        """Waits, without queueing, until the present holds of `key` have ended. Returns whether they have."""
+        return run(self._session.look(key, wait, looking.wait_free))
+
     def leader(self, key: Key, *, after: int = 0, wait: float = 0) -> Leader | None:
         """The holder of `key` whose fence is above `after`, or None if there is none within `wait`."""
-        return run(self._session.leader(key, after, wait))
+        return run(self._session.look(key, wait, lambda call: looking.leader(call, after)))
 
     def close(self, timeout: float | None = None) -> bool:
         """Ends every wait, tells every holder, and waits until they have released. Returns whether they all have.
@@ -146,6 +172,11 @@ class RedisLock(redis.lock.Lock):
         if cls is not RedisLock:
             raise TypeError("for an asyncio client, subclass leaselock.asyncio.RedisLock")
         return asyncio.RedisLock(redis, *args, **kwargs)
+
+    @property
+    def fence(self) -> int | None:
+        """That of the hold that this thread has taken with it, if there is one."""
+        return fence_of(self)
 
     def register_scripts(self) -> None:
         pass
@@ -187,3 +218,11 @@ class RedisLock(redis.lock.Lock):
 
     def _core(self) -> TokenLock:
         return TokenLock(self, Hub.of(self.redis, threads.current()))
+
+
+class RedisWithLocks(Redis):
+    """A client whose `lock` gives a RedisLock, for a framework that takes a client's class and no lock's."""
+
+    def lock(self, *args: Any, lock_class: Any = None, **kwargs: Any) -> Any:
+        kwargs["lock_class"] = lock_class or RedisLock
+        return super().lock(*args, **kwargs)

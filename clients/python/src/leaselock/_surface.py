@@ -11,6 +11,7 @@ from ._protocol.terms import Key, Terms
 from .errors import LockLostError, LockReleaseError
 
 Result = TypeVar("Result")
+Keys = Key | Sequence[Key]
 AnyFlag = TypeVar("AnyFlag", bound=Flag)
 
 
@@ -50,16 +51,21 @@ AnyHold = TypeVar("AnyHold", bound=BaseHold[Any])
 
 
 class BaseBlock(Generic[AnyHold]):
-    def __init__(self, session: Session, keys: Key | Sequence[Key], terms: Terms) -> None:
+    def __init__(self, session: Session, keys: Keys | Callable[..., Keys], terms: Terms) -> None:
         self._session, self._keys, self._terms = session, keys, terms
         self._hold: AnyHold | None = None
 
     async def _enter(self, hold: AnyHold) -> None:
         if self._hold and self._hold._entry.is_at_work():
             raise RuntimeError("this hold() is in use: call hold() once for each block")
+        if callable(self._keys):
+            raise TypeError("a function can give the keys only to a decorator, which calls it with the arguments")
         self._hold = hold
         await self._session.acquire(hold._entry, self._keys, self._terms)
         self._session.enter(hold._entry)
+
+    def _keys_for(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Keys:
+        return self._keys(*args, **kwargs) if callable(self._keys) else self._keys
 
     async def _exit(self, failed: bool) -> None:
         if self._hold:

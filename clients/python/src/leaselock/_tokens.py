@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from redis.exceptions import LockNotOwnedError
+from redis.exceptions import LockError, LockNotOwnedError
 
 from ._driver.call import Call
 from ._driver.claim import RELEASE_WAIT_S, Claim
@@ -13,12 +13,21 @@ from ._driver.entry import Entry
 from ._driver.grant import Grant
 from ._driver.hub import Hub
 from ._driver.runtime import log, now
-from ._driver.session import new_owner
 from ._protocol import faults
 from ._protocol.terms import DEFAULT_TTL_S, Command, Terms, describe
-from .errors import LockBusyError, LockReleaseError
+from .errors import LockBusyError, LockReleaseError, LocksError
 
 _MOST_ENTRIES = 16
+
+
+def _lease_ms(timeout_ms: int) -> int:
+    """On some servers a lock's key outlasts its lease by 1 ms, and PTTL must not show more than the timeout."""
+    return timeout_ms - (timeout_ms > 1)
+
+
+def fence_of(lock: Any) -> int | None:
+    entry: Entry | None = vars(lock).get("_entries", {}).get(getattr(lock.local, "token", None))
+    return entry.fence if entry else None
 
 
 class TokenLock:
@@ -38,7 +47,7 @@ class TokenLock:
         wait = lock.blocking_timeout if blocking_timeout is None else blocking_timeout
         if not (lock.blocking if blocking is None else blocking):
             wait = 0
-        owner = new_owner() if token is None else bytes(self._hub.encoder.encode(token))
+        owner = uuid.uuid4().hex.encode() if token is None else bytes(self._hub.encoder.encode(token))
         if not await self.take(owner, math.inf if wait is None else max(wait, 0), unique=token is None):
             return False
         lock.local.token = owner
@@ -48,7 +57,7 @@ class TokenLock:
         entry, timeout, until = self.entry, self._lock.timeout, now() + wait
         while True:
             call = Call(self._hub, self._keys, max(0, until - now()))
-            claim = entry.claim = self._claim(token, int((timeout or DEFAULT_TTL_S) * 1000) / 1000)
+            claim = entry.claim = self._claim(token, _lease_ms(int((timeout or DEFAULT_TTL_S) * 1000)) / 1000)
             if not unique:
                 # Another caller may have the same token. Then NX keeps us out, but makes a resend unsafe; and an entry
                 # of our own lets us release, however late, without ending that caller's hold.
@@ -59,11 +68,14 @@ class TokenLock:
             except LockBusyError as busy:
                 await claim.withdraw(busy)
                 return False
+            except LocksError as error:
+                raise LockError(str(error)) from error
             except faults.FAILURES as error:
                 if not faults.classify(error).transient or call.left() <= 0:
                     raise
                 await claim.withdraw(error)
                 await call.pause()
+        entry.fence = reply[1]
         if not timeout:
             entry.join(Grant(claim, Terms(), reply, deadline))
             entry.grant.start(call)
@@ -96,11 +108,14 @@ class TokenLock:
 
     async def extend(self, verb: str, seconds: float, replace: bool) -> None:
         token, ttl_ms = self._lock.local.token, int(seconds * 1000)
+        if verb == "extend" and not self._lock.timeout:
+            # redis-py says this of a lock that has no expiry to extend.
+            raise self._not_owned(verb)
         if not replace or ttl_ms <= 0:
             if not (left_ms := await self.time_left_ms(token)):
                 raise self._not_owned(verb)
             ttl_ms += 0 if replace else left_ms
-        if ttl_ms > 0 and not await self._send(("LOCK.RENEW", *self._keys, token, ttl_ms, "EXACT")):
+        if ttl_ms > 0 and not await self._send(("LOCK.RENEW", *self._keys, token, _lease_ms(ttl_ms), "EXACT")):
             raise self._not_owned(verb)
 
     def _claim(self, token: Any, ttl: float) -> Claim:

@@ -27,7 +27,7 @@ class LockLostError(LocksError):
     """The hold has ended, or may have, while the work was under way."""
 
     reason: str = "gone"
-    """`gone`, `expired`, `closed`, `released` or `forked`."""
+    """`gone`, `expired`, `closed`, `released`, `handed_over` or `forked`."""
 
 
 class LockReleaseError(LocksError):

@@ -17,6 +17,8 @@ class Entry:
     left = False
     claim: Claim | None = None
     grant: Grant
+    fence: int | None = None
+    """This is for a RedisLock, which has no grant if it has a timeout."""
     scope: Callable[[], object] | None = None
     """A weak reference to something that lives exactly as long as the caller's block."""
 

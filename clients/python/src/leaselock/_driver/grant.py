@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from redis import ResponseError
@@ -14,6 +15,7 @@ from .agenda import Item
 from .call import Call
 from .claim import RELEASE_WAIT_S, Claim
 from .inbox import Inbox
+from .observing import Observer
 from .runtime import Lane, log, now
 
 _LONGEST_WRITE_WAIT_S = 30.0
@@ -22,6 +24,7 @@ _REASONS = {
     "expired": "its lease is running out",
     "closed": "its Locks has been closed",
     "released": "it has been released",
+    "handed_over": "it has been handed over",
     "forked": "it belongs to the parent process",
 }
 
@@ -36,6 +39,8 @@ class Grant:
     """With re-entry it has several holders. It is renewed only while one of them is at work."""
 
     takes_inbox = True
+    _observer: Observer | None = None
+    _observe_end: Callable[[str], None] | None = None
 
     def __init__(self, claim: Claim, terms: Terms, reply: list[Any], deadline: float) -> None:
         self.claim, self.keys, self.needs_inbox = claim, claim.keys, terms.keepalive
@@ -61,8 +66,15 @@ class Grant:
     def is_inherited(self) -> bool:
         return self.claim.hub.pid != os.getpid()
 
-    def start(self, call: Call) -> None:
+    @property
+    def is_settled(self) -> bool:
+        """No conversion is under way, or may yet arrive."""
+        return self._known_fence is not None and not self._is_converting and self._strictest <= self.limit
+
+    def start(self, call: Call, observer: Observer | None = None) -> None:
         hub, at = self.claim.hub, now()
+        if observer:
+            self._observer, self._observe_end = observer, observer("hold", self.keys)
         with hub.mutex:
             if self.needs_inbox:
                 self._bind(None if call.unsure else call.inbox)  # A resend keeps the first request's binding.
@@ -91,6 +103,7 @@ class Grant:
         if not any(holder.is_at_work() for holder in self.holders):
             # Its caller was interrupted just as it took the lock, or just as it left its block.
             self.stop()
+            self._observe("error")
             self.claim.release_later(False, lease.deadline, self._let_lapse)
             return
         if lease.review(at):
@@ -161,6 +174,13 @@ class Grant:
             self.lease.abandon_at = min(self.lease.abandon_at, now() + timeout)
         self.catch_up(may_reprieve=True)
 
+    def give_up(self, reason: str) -> str:
+        """Ends the renewals, and sends nothing. Gives the reason that stands, which may be an earlier one."""
+        with self.claim.hub.mutex:
+            self.lease.end(reason)
+            self._follow_lease(now())
+            return self.lease.ended or reason
+
     def stop(self) -> None:
         """Ends the renewals. Whoever calls this sends the release."""
         with self.claim.hub.mutex:
@@ -181,7 +201,7 @@ class Grant:
                 if faults.code(error) != "LOCKLOST":
                     raise
                 if not self._is_outdated(fence):
-                    self._lose()
+                    self.give_up("gone")
         raise self.error(lease.told or lease.ended)
 
     async def convert(self, call: Call, limit: float, holding: Command) -> None:
@@ -206,7 +226,7 @@ class Grant:
             self.fence, self._known_fence, self.limit = fence, fence, limit
         except BaseException as error:
             if faults.code(error) == "LOCKLOST":
-                self._lose()
+                self.give_up("gone")
                 raise self.error(self.lease.told or "gone") from error
             if not (call.queued or call.unsure or faults.code(error) == "NOREPLICAS"):
                 self.limit, self._known_fence = before
@@ -224,13 +244,17 @@ class Grant:
                 return
             ended_at = now()
             self.stop()
+        if lease.ended == "handed_over":
+            return
         if lease.ended != "closed":
             try:
                 is_whole = await self.claim.release(skip_min_hold, lease.deadline, give_up=self._let_lapse)
             except LockReleaseError as error:
                 log.warning("%s", error)
                 failure = error
-        if reason := lease.loss_at_release(ended_at, is_whole):
+        reason = lease.loss_at_release(ended_at, is_whole)
+        self._observe("lost" if reason else "error" if failure else "ok")
+        if reason:
             raise self.error(reason, "it ended before its release" if lease.ended == "released" else None)
         if failure:
             raise failure
@@ -254,7 +278,7 @@ class Grant:
                 self.fence = self._known_fence = fence
         except faults.FAILURES as error:
             if faults.code(error) == "LOCKLOST":
-                self._lose()
+                self.give_up("gone")
                 return
             log.warning("cannot take back the conversion of %s: %s", describe(self.keys), error)
 
@@ -262,10 +286,10 @@ class Grant:
         """Whether a conversion may explain a refusal of this fence."""
         return fence is not None and fence != self._known_fence
 
-    def _lose(self) -> None:
-        with self.claim.hub.mutex:
-            self.lease.end("gone")
-            self._follow_lease(now())
+    def _observe(self, outcome: str) -> None:
+        end, self._observe_end = self._observe_end, None
+        if end:
+            end(outcome)
 
     def _follow_lease(self, at: float) -> None:
         lease, claim = self.lease, self.claim
@@ -281,6 +305,10 @@ class Grant:
             self._has_told = True
             for holder in list(self.holders):
                 holder.tell()
+            if self._observer and lease.told in ("gone", "expired"):
+                self._observer("loss", self.keys)(lease.told)
+        if self._observe_end and lease.ended and lease.ended != "released":
+            self._observe("handed_over" if lease.ended == "handed_over" else "lost")
 
     def _let_lapse(self) -> None:
         """Or the connection would keep the hold until its `max_hold`. Other holds bind themselves again."""

@@ -1,18 +1,23 @@
 """What one `Locks` has under way, and which holds each caller is inside."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from .._protocol.terms import Command, Key, Terms, bound, fields, guarded, ms
+from .._protocol.terms import Command, Key, Terms, bound, guarded, ms
+from .._protocol.token import Token
 from ..errors import LockClosedError
+from . import passing
 from .call import Call
 from .claim import RELEASE_WAIT_S, Claim
 from .entry import Entry
 from .grant import Grant
 from .hub import Hub
+from .observing import Observer, observed
 from .runtime import now
+
+Result = TypeVar("Result")
 
 _MOST_NESTED = 64  # As many as HOLDING takes.
 _CLOSE_POLL_S = 0.01
@@ -22,14 +27,9 @@ _CLOSE_POLL_S = 0.01
 _entered: ContextVar[tuple[tuple[object, Entry], ...]] = ContextVar("leaselock", default=())
 
 
-class Leader(NamedTuple):
-    meta: str
-    fence: int
-
-
 class Session:
-    def __init__(self, hub: Callable[[], Hub], prefix: Key) -> None:
-        self._hub, self._prefix = hub, prefix
+    def __init__(self, hub: Callable[[], Hub], prefix: Key, observer: Observer | None) -> None:
+        self._hub, self._prefix, self._observer = hub, prefix, observer
         self._closed = False
         self._ledger: set[Claim] = set()
         self._calls: dict[Call, object] = {}
@@ -48,14 +48,33 @@ class Session:
                     await entry.verify()
                     return
             claim = entry.claim = Claim(hub, keys, new_owner(), ms("ttl", terms.ttl) / 1000, self._ledger)
-            reply, deadline = await claim.acquire(call, terms.words(), _holding(outer), terms.keepalive)
-            entry.join(grant := Grant(claim, terms, reply, deadline))
-            claim.close = grant.close
-            grant.start(call)
-            call.check_open()
-            entry.check()
+            acquiring = claim.acquire(call, terms.words(), _holding(outer), terms.keepalive)
+            reply, deadline = await (observed(self._observer, "wait", keys, acquiring) if self._observer else acquiring)
+            self._start(entry, Grant(claim, terms, reply, deadline), call)
         finally:
             self._calls.pop(call, None)
+
+    async def take_over(self, entry: Entry, text: str) -> None:
+        """After any exception, the caller must discard the entry."""
+        hub, token = self._hub(), Token.parse(text)
+        call = Call(hub, token.keys, RELEASE_WAIT_S)
+        try:
+            self._begin(call)
+            claim = entry.claim = Claim(hub, token.keys, token.owner, token.ttl, self._ledger)
+            self._start(entry, await passing.take_over(call, claim, token), call)
+        finally:
+            self._calls.pop(call, None)
+
+    async def hand_over(self, entry: Entry) -> str:
+        await entry.verify()
+        return await passing.hand_over(entry.grant)
+
+    def _start(self, entry: Entry, grant: Grant, call: Call) -> None:
+        entry.join(grant)
+        grant.claim.close = grant.close
+        grant.start(call, self._observer)
+        call.check_open()
+        entry.check()
 
     def enter(self, entry: Entry) -> None:
         """Notes that the caller is inside the entry's block, until it leaves."""
@@ -64,7 +83,9 @@ class Session:
 
     async def execute(self, entry: Entry, command: Command) -> Any:
         entry.check_ours()
-        return _decoded(await entry.grant.execute(guarded(command)), entry.grant.claim.hub.encoder.decode)
+        write = entry.grant.execute(guarded(command))
+        reply = await (observed(self._observer, "execute", entry.grant.keys, write) if self._observer else write)
+        return _decoded(reply, entry.grant.claim.hub.encoder.decode)
 
     async def convert(self, entry: Entry, shared: bool, limit: int | None, wait: float) -> int:
         Terms.of({"shared": shared, "limit": limit, "wait": wait})
@@ -82,23 +103,12 @@ class Session:
             self._calls.pop(call, None)
         return grant.fence
 
-    async def leader(self, name: Key, after: int, wait: float) -> Leader | None:
+    async def look(self, name: Key, wait: float, look: Callable[[Call], Awaitable[Result]]) -> Result:
         hub = self._hub()
-        (key,) = self._keys(hub, [name])
-        call, count = Call(hub, (key,), wait), 100
+        call = Call(hub, self._keys(hub, [name]), wait)
         try:
             self._begin(call)
-            while True:
-                info = fields(await call.send(("LOCK.INFO", key, "COUNT", count)))
-                for holder in map(fields, info.get(b"holders", ())):
-                    if holder[b"fence"] > after and holder[b"state"] != b"minhold":
-                        return Leader(hub.encoder.decode(holder[b"meta"], force=True), holder[b"fence"])
-                if info.get(b"holds", 0) > count:
-                    count = info[b"holds"]
-                elif call.left() <= 0:
-                    return None
-                else:
-                    await call.send(lambda wait_ms: ("LOCK.AWAIT", key, wait_ms, "AFTER", after))
+            return await look(call)
         finally:
             self._calls.pop(call, None)
 
