@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Ending, Grant } from "./driver/grant.js";
 import { Blocks } from "./driver/nesting.js";
+import { handOver } from "./driver/passing.js";
 import { now } from "./driver/time.js";
 import { checkGuarded, checkOptions, OPTIONS } from "./protocol/terms.js";
 import type { Argument, Hold, Mode, WaitOptions } from "./types.js";
@@ -74,6 +75,11 @@ export class Entry implements Hold {
   readonly convert = async (options: Mode & WaitOptions = {}): Promise<number> => {
     checkOptions(options, OPTIONS.convert);
     return await this.#open().convert(options, () => outerOwners(this));
+  };
+
+  readonly handOver = async (): Promise<string> => {
+    await this.verify();
+    return await handOver(this.#open());
   };
 
   readonly release = async (options: { now?: boolean } = {}): Promise<void> => {

@@ -21,7 +21,7 @@ export class LockDeadlockError extends LockBusyError {
   override reason: BusyReason = "deadlock";
 }
 
-export type LossReason = "gone" | "expired" | "closed" | "released";
+export type LossReason = "gone" | "expired" | "closed" | "released" | "handed_over";
 
 /** The hold has ended, or may have, while the work was under way. */
 export class LockLostError extends LocksError {

@@ -3,10 +3,13 @@ import { Call } from "./driver/call.js";
 import { Claim, type Ledger, SHORT_WAIT_MS } from "./driver/claim.js";
 import { Grant } from "./driver/grant.js";
 import { Hub } from "./driver/hub.js";
-import { findLeader } from "./driver/leader.js";
+import { findLeader, readInfo, waitFree } from "./driver/looking.js";
+import { observed } from "./driver/observing.js";
+import { takeOver } from "./driver/passing.js";
 import { blocks, Entry, outerGrants, outerOwners } from "./entry.js";
 import { LockClosedError, LockLostError } from "./errors.js";
 import { checkOptions, keysOf, limitOf, OPTIONS } from "./protocol/terms.js";
+import { readToken } from "./protocol/token.js";
 import type {
   Client,
   CloseOptions,
@@ -15,8 +18,10 @@ import type {
   Keys,
   Leader,
   LeaderOptions,
+  LockInfo,
   LockOptions,
   LocksOptions,
+  WaitOptions,
 } from "./types.js";
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -34,7 +39,11 @@ export class Locks implements AsyncDisposable {
     Hub.of(client); // It refuses what is no client.
     this.#client = client;
     this.#prefix = options.prefix ?? "";
-    this.#ledger = { claims: new Set(), report: options.onReleaseError ?? ((error) => process.emitWarning(error)) };
+    this.#ledger = {
+      claims: new Set(),
+      observer: options.observer,
+      report: options.onReleaseError ?? ((error) => process.emitWarning(error)),
+    };
   }
 
   /**
@@ -70,15 +79,40 @@ export class Locks implements AsyncDisposable {
   /** Gives the holder whose fence is above `after`, or undefined if there is none within `waitMs`. */
   async leader(key: Key, options: LeaderOptions = {}): Promise<Leader | undefined> {
     checkOptions(options, OPTIONS.leader);
-    const hub = Hub.of(this.#client);
-    const keys = keysOf([key], hub.adapter.keyPrefix, this.#prefix);
-    const call = new Call(hub, keys, options.waitMs ?? 0);
-    const end = this.#begin(call, options.signal);
+    return await this.#look(key, options, (call, name) => findLeader(call, name, options.after ?? 0));
+  }
+
+  /** Gives who holds the key and who waits for it, or undefined if nobody does. */
+  async info(key: Key): Promise<LockInfo | undefined> {
+    return await this.#look(key, {}, readInfo);
+  }
+
+  /** Waits, without queueing, until the present holds of the key have ended. Gives whether they have. */
+  async waitFree(key: Key, options: WaitOptions = {}): Promise<boolean> {
+    checkOptions(options, OPTIONS.wait);
+    return await this.#look(key, options, waitFree);
+  }
+
+  /** Gives the hold of a token from `handOver`. Rejects with LockLostError if that has lapsed, or the token has been used. */
+  async takeOver(text: string): Promise<Hold> {
+    const token = readToken(text);
+    const call = new Call(Hub.of(this.#client), token.keys, SHORT_WAIT_MS);
+    const end = this.#begin(call, undefined);
     try {
-      return await findLeader(call, keys[0] as Key, options.after ?? 0);
+      return new Entry(await takeOver(call, token, this.#ledger), undefined);
     } finally {
       end();
     }
+  }
+
+  /** Gives a function that runs `work` under `withLock`, on the keys that `keysFor` makes of its arguments. */
+  wrap<Arguments extends unknown[], T>(
+    keysFor: (...args: Arguments) => Keys,
+    options: LockOptions,
+    work: (...args: Arguments) => T | Promise<T>,
+  ): (...args: Arguments) => Promise<T> {
+    checkOptions(options, OPTIONS.lock);
+    return async (...args) => await this.withLock(keysFor(...args), options, () => work(...args));
   }
 
   /**
@@ -122,7 +156,16 @@ export class Locks implements AsyncDisposable {
       call.throwIfCancelled();
       if (!grant) {
         const claim = new Claim(hub, keys, options, this.#ledger);
-        grant = new Grant(claim, await claim.acquire(call, () => outerOwners(inside)), options);
+        grant = new Grant(
+          claim,
+          await observed(
+            this.#ledger.observer,
+            "wait",
+            keys,
+            claim.acquire(call, () => outerOwners(inside)),
+          ),
+          options,
+        );
       }
       entry = new Entry(grant, inside);
       if (options.reentrant) await entry.verify();
@@ -132,6 +175,18 @@ export class Locks implements AsyncDisposable {
     } catch (error) {
       if (entry) await Entry.finish(entry, true);
       throw error;
+    } finally {
+      end();
+    }
+  }
+
+  async #look<T>(key: Key, options: WaitOptions, look: (call: Call, key: Key) => Promise<T>): Promise<T> {
+    const hub = Hub.of(this.#client);
+    const keys = keysOf([key], hub.adapter.keyPrefix, this.#prefix);
+    const call = new Call(hub, keys, options.waitMs ?? 0);
+    const end = this.#begin(call, options.signal);
+    try {
+      return await look(call, keys[0] as Key);
     } finally {
       end();
     }

@@ -13,7 +13,13 @@ export interface LocksOptions {
   prefix?: string;
   /** Hears of each failed release that no call rejects with. The default is `process.emitWarning`. */
   onReleaseError?: (error: Error) => void;
+  /** Hears of waits, holds, losses and guarded writes. `leaselock/otel` has one. */
+  observer?: Observer;
 }
+
+export type Operation = "wait" | "hold" | "execute" | "loss";
+/** Hears that an operation begins, and gives a function for its outcome. Neither may throw. */
+export type Observer = (operation: Operation, keys: readonly Key[]) => (outcome: string) => void;
 
 export interface WaitOptions {
   /** How long to queue, and to retry through a failover. Default 0, which tries once. May be `Infinity`. */
@@ -68,6 +74,31 @@ export interface Leader {
   fence: number;
 }
 
+/** Who holds a lock and who waits for it, oldest first. */
+export interface LockInfo {
+  holders: Holder[];
+  waiters: Waiter[];
+}
+
+export interface Waiter {
+  owner: string;
+  meta: string;
+  /** Undefined for a shared lock. */
+  limit: number | undefined;
+  weight: number;
+  waitedMs: number;
+}
+
+export interface Holder extends Omit<Waiter, "waitedMs"> {
+  fence: number;
+  seats: number[];
+  /** How long the hold is sure to last. */
+  ttlMs: number;
+  ageMs: number;
+  /** `minhold` is a hold that has ended, and that its `minHoldMs` keeps. */
+  state: "held" | "keepalive" | "draining" | "minhold";
+}
+
 /** A granted lock, renewed in the background until it is released. */
 export interface Hold extends AsyncDisposable {
   readonly owner: string;
@@ -85,6 +116,8 @@ export interface Hold extends AsyncDisposable {
   readonly execute: (name: string, ...args: Argument[]) => Promise<unknown>;
   /** Changes the mode with no gap, and gives the fence. */
   readonly convert: (options?: Mode & WaitOptions) => Promise<number>;
+  /** Stops renewing, and gives a token for `Locks.takeOver`. The hold lasts its `ttlMs` more. */
+  readonly handOver: () => Promise<string>;
   /** Rejects with LockLostError or LockReleaseError. `now` ends `minHoldMs` too. A second call does nothing. */
   readonly release: (options?: { now?: boolean }) => Promise<void>;
 }

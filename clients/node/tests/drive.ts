@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Redis } from "ioredis";
 import * as leaselock from "leaselock";
+import { FakeLocks } from "leaselock/testing";
 import { connect, type Connected, type Settings } from "./libraries.js";
 
 interface Request extends Settings {
@@ -31,11 +32,14 @@ interface Request extends Settings {
   reentrant?: boolean;
   after?: number;
   now?: boolean;
+  token: string;
+  fake?: string;
 }
 
 const library = process.argv[2] ?? "ioredis";
-const clients = new Map<string, Connected & { locks: leaselock.Locks }>();
+const clients = new Map<string, Connected & { locks: leaselock.Locks; fake?: FakeLocks }>();
 const holds = new Map<string | undefined, leaselock.Hold>();
+const fakes = new Map<string, FakeLocks>();
 const waits = new Map<string, AbortController>();
 
 const KINDS: Record<string, string> = {
@@ -63,8 +67,12 @@ const OPS: Record<string, (request: Request) => unknown> = {
       ...request,
       extra: own ? { keyPrefix: request.prefix } : {},
     });
+    const onExecute = (name: string, ...args: leaselock.Key[]) => (client as Redis).call(name, ...args);
+    if (request.fake && !fakes.has(request.fake)) fakes.set(request.fake, new FakeLocks({ onExecute }));
+    const fake = fakes.get(request.fake ?? "");
     clients.set(request.client, {
-      locks: new leaselock.Locks(client, own ? {} : { prefix: request.prefix }),
+      fake,
+      locks: fake?.another() ?? new leaselock.Locks(client, own ? {} : { prefix: request.prefix }),
       client,
       disconnect,
     });
@@ -105,6 +113,21 @@ const OPS: Record<string, (request: Request) => unknown> = {
   },
   leader: async ({ client, key, after, wait }) =>
     (await get(clients, client).locks.leader(key, { after, waitMs: wait })) ?? { meta: null, fence: null },
+  hand_over: async ({ hold }) => ({ token: await get(holds, hold).handOver() }),
+  async take_over({ client, hold: name, token }) {
+    const hold = await get(clients, client).locks.takeOver(token);
+    holds.set(name, hold);
+    return { owner: hold.owner, fence: hold.fence, seats: hold.seats };
+  },
+  async inspect({ client, key }) {
+    const info = await get(clients, client).locks.info(key);
+    const holders = info?.holders.map((it) => ({ ...it, limit: it.limit ?? null, ttl: it.ttlMs, age: it.ageMs }));
+    return { info: info ? { holders, queue: info.waiters } : null };
+  },
+  wait_free: async ({ client, key, wait }) => ({
+    free: await get(clients, client).locks.waitFree(key, { waitMs: wait }),
+  }),
+  lose: ({ client, key }) => get(clients, client).fake?.lose(key),
   use: async ({ client, key }) => void (await (get(clients, client).client as unknown as Redis).get(key)),
   async close({ client, timeout }) {
     const { locks, disconnect } = get(clients, client);

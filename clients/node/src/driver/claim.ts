@@ -3,7 +3,7 @@ import { LockBusyError, LockConnectionError, LockReleaseError } from "../errors.
 import { classify, describe, messageOf } from "../protocol/faults.js";
 import { isFresh } from "../protocol/lease.js";
 import { acquireWords, type Command, holdingWords, ttlOf } from "../protocol/terms.js";
-import type { Argument, Key, LockOptions } from "../types.js";
+import type { Argument, Key, LockOptions, Observer } from "../types.js";
 import { Call, type Manner } from "./call.js";
 import type { Hub } from "./hub.js";
 import type { Inbox } from "./inbox.js";
@@ -29,12 +29,13 @@ export interface Granted {
 export interface Ledger {
   /** A claim is here for as long as it may have something on the server. */
   readonly claims: Set<Claim>;
+  readonly observer: Observer | undefined;
   report(error: Error): void;
 }
 
 /** One owner's commands on its keys: acquiring, and leaving nothing behind. */
 export class Claim {
-  readonly owner: string = randomUUID();
+  readonly owner: string;
   readonly hub: Hub;
   readonly keys: readonly Key[];
   readonly ttlMs: number;
@@ -46,7 +47,8 @@ export class Claim {
   readonly #options: LockOptions;
   #hasStray = false;
 
-  constructor(hub: Hub, keys: readonly Key[], options: LockOptions, ledger: Ledger) {
+  constructor(hub: Hub, keys: readonly Key[], options: LockOptions, ledger: Ledger, owner: string = randomUUID()) {
+    this.owner = owner;
     this.hub = hub;
     this.keys = keys;
     this.ttlMs = ttlOf(options);

@@ -8,6 +8,7 @@ import { Call } from "./call.js";
 import { type Claim, type Granted, SHORT_WAIT_MS } from "./claim.js";
 import type { Hub } from "./hub.js";
 import type { Inbox } from "./inbox.js";
+import { observed } from "./observing.js";
 import { agenda, defer, type Deferred, type Item, now } from "./time.js";
 
 const LONGEST_WRITE_WAIT_MS = 30_000;
@@ -16,6 +17,7 @@ const WORDS: Record<LossReason, string> = {
   gone: "the server no longer has the hold",
   expired: "its lease is running out",
   closed: "its Locks has been closed",
+  handed_over: "it has been handed over",
   released: "it has been released",
 };
 
@@ -36,9 +38,9 @@ export class Grant implements Item {
   /** What the holder has been told. */
   loss: LockLostError | undefined;
   bucket: Set<Item> | undefined;
-  readonly #weight: number;
+  readonly weight: number;
   /** The loosest limit that the server may have for it. */
-  #limit: number;
+  limit: number;
   /** A conversion to this limit got no reply, and may yet arrive. */
   #strictest = 1;
   /** Undefined while a conversion may have changed it. */
@@ -47,6 +49,7 @@ export class Grant implements Item {
   #writes: Set<Promise<unknown>> | undefined;
   #conversion: Call | undefined;
   #renewal: Call | undefined;
+  #onEnd: ((outcome: string) => void) | undefined;
   #skipsInbox = false;
   #failure: unknown;
   #inbox: Inbox | undefined;
@@ -58,9 +61,10 @@ export class Grant implements Item {
     this.claim = claim;
     this.fence = this.#knownFence = granted.fence;
     this.seats = granted.seats;
-    this.#limit = limitOf(options);
-    this.#weight = options.weight ?? 1;
+    this.limit = limitOf(options);
+    this.weight = options.weight ?? 1;
     this.lease = new Lease(claim.ttlMs, Boolean(options.keepAlive), granted.deadline);
+    this.#onEnd = claim.ledger.observer?.("hold", claim.keys);
     claim.close = (timeoutMs) => {
       this.lease.tell("closed");
       this.lease.abandonAt = Math.min(this.lease.abandonAt, now() + timeoutMs);
@@ -87,8 +91,8 @@ export class Grant implements Item {
     return (
       hub === this.claim.hub &&
       keys.every((key) => held.has(identityOf(key))) &&
-      this.#limit <= limitOf(options) &&
-      this.#weight >= (options.weight ?? 1) &&
+      this.limit <= limitOf(options) &&
+      this.weight >= (options.weight ?? 1) &&
       (this.seats.length > 0 || !options.seats)
     );
   }
@@ -127,7 +131,7 @@ export class Grant implements Item {
     const write = this.#execute([name, ...this.claim.hub.adapter.withPrefix(name, args)]);
     (this.#writes ??= new Set()).add(write);
     try {
-      return await write;
+      return await observed(this.claim.ledger.observer, "execute", this.claim.keys, write);
     } finally {
       this.#writes.delete(write);
     }
@@ -138,26 +142,26 @@ export class Grant implements Item {
     const limit = limitOf(options);
     if (keys.length > 1) throw new RangeError("only a hold of one key can be converted");
     if (this.#conversion) throw new RangeError("the hold is being converted already");
-    if (limit > this.#limit && this.entries > 1) throw new RangeError("a hold that is re-entered cannot be loosened");
+    if (limit > this.limit && this.entries > 1) throw new RangeError("a hold that is re-entered cannot be loosened");
     if (limit < this.#strictest) {
       throw new RangeError("an earlier conversion got no reply and may yet loosen the hold, so take a new one");
     }
     const call = (this.#conversion = new Call(hub, keys, options.waitMs ?? 0));
     const listeners = [options.signal, this.signal].map((signal) => onAbort(signal, (why) => call.cancel(why)));
-    const before = [this.#limit, this.#knownFence] as const;
+    const before = [this.limit, this.#knownFence] as const;
     // Whatever becomes of the conversion, the looser of the two limits is true.
-    [this.#limit, this.#knownFence] = [Math.max(limit, this.#limit), undefined];
+    [this.limit, this.#knownFence] = [Math.max(limit, this.limit), undefined];
     try {
       const holding = holdingWords(((await outer()) ?? []).filter((other) => other !== owner));
       let fence = await this.#convert(call, limit, holding, true);
       while (fence === null && call.leftMs() > 0) fence = await this.#convert(call, limit, holding, false);
       if (fence === null) throw new LockBusyError(`${describe(keys)} is busy: held`);
-      this.#limit = limit;
+      this.limit = limit;
       return (this.fence = this.#knownFence = Number(fence));
     } catch (error) {
-      if (hasCode(error, "LOCKLOST")) throw this.#lose();
+      if (hasCode(error, "LOCKLOST")) throw this.giveUp("gone");
       if (call.queued || call.unsure || hasCode(error, "NOREPLICAS")) await this.#settle();
-      else [this.#limit, this.#knownFence] = before;
+      else [this.limit, this.#knownFence] = before;
       throw error;
     } finally {
       for (const stop of listeners) stop();
@@ -165,12 +169,29 @@ export class Grant implements Item {
     }
   }
 
+  /** No conversion is under way, or may yet arrive. */
+  get isSettled(): boolean {
+    return this.#knownFence !== undefined && !this.#conversion && this.#strictest <= this.limit;
+  }
+
+  /** Stops renewing, and sends nothing. Gives what the holder has been told. */
+  giveUp(reason: LossReason): LockLostError {
+    this.lease.end(reason);
+    this.#followLease(now());
+    return this.loss ?? this.error(reason);
+  }
+
+  /** What ends the hold takes another connection, and must not overtake them. */
+  async writesEnded(): Promise<void> {
+    await Promise.allSettled(this.#writes ?? []);
+  }
+
   /** Stops renewing, and releases. It never rejects. */
   async end(skipMinHold: boolean): Promise<Ending> {
     const { lease, claim } = this;
     const ending: Ending = {};
-    // The release takes another connection, and must not overtake them.
-    if (this.#writes?.size) await Promise.allSettled(this.#writes);
+    if (lease.ended === "handed_over") return ending;
+    if (this.#writes?.size) await this.writesEnded();
     const endedAt = now();
     let isWhole;
     claim.close = undefined;
@@ -185,6 +206,7 @@ export class Grant implements Item {
     const reason = lease.lossAtRelease(endedAt, isWhole);
     if (reason)
       ending.loss = lease.ended === "released" ? this.error(reason, "it ended before its release") : this.loss;
+    this.#observeEnd(ending.loss ? "lost" : ending.failure ? "error" : "ok");
     return ending;
   }
 
@@ -222,7 +244,7 @@ export class Grant implements Item {
         return await call.send(["LOCK.EXEC", keys[0] as Key, owner, ...fenced(fence), ...command]);
       } catch (error) {
         if (!hasCode(error, "LOCKLOST")) throw error;
-        if (!this.#isOutdated(fence)) this.#lose();
+        if (!this.#isOutdated(fence)) this.giveUp("gone");
       }
     }
     throw this.loss ?? this.error("released");
@@ -245,15 +267,11 @@ export class Grant implements Item {
   async #settle(): Promise<void> {
     if (this.lease.ended) return;
     try {
-      const fence = await this.#convert(
-        new Call(this.claim.hub, this.claim.keys, SHORT_WAIT_MS),
-        this.#limit,
-        [],
-        true,
-      );
+      const fence = await this.#convert(new Call(this.claim.hub, this.claim.keys, SHORT_WAIT_MS), this.limit, [], true);
       if (fence !== null) this.fence = this.#knownFence = Number(fence);
     } catch (error) {
-      this.claim.ledger.report(error as Error);
+      if (hasCode(error, "LOCKLOST")) this.giveUp("gone");
+      else this.claim.ledger.report(error as Error);
     }
   }
 
@@ -262,10 +280,9 @@ export class Grant implements Item {
     return fence !== undefined && fence !== this.#knownFence;
   }
 
-  #lose(): LockLostError {
-    this.lease.end("gone");
-    this.#followLease(now());
-    return this.loss ?? this.error("gone");
+  #observeEnd(outcome: string): void {
+    this.#onEnd?.(outcome);
+    this.#onEnd = undefined;
   }
 
   #followLease(at: number): void {
@@ -283,8 +300,12 @@ export class Grant implements Item {
     }
     if (lease.told && !this.loss) {
       this.loss = this.error(lease.told);
+      if (lease.told === "gone" || lease.told === "expired")
+        this.claim.ledger.observer?.("loss", this.claim.keys)(lease.told);
       this.#lost?.abort(this.loss);
     }
+    if (lease.ended && lease.ended !== "released")
+      this.#observeEnd(lease.ended === "handed_over" ? lease.ended : "lost");
   }
 
   /** Or the connection would keep the hold until its `maxHoldMs`. Other holds bind themselves again. */

@@ -11,7 +11,7 @@ type Kinds = Readonly<Record<string, string>>;
 const WAIT: Kinds = { waitMs: "number", signal: "object" };
 const MODE: Kinds = { shared: "boolean", limit: "number" };
 export const OPTIONS = {
-  locks: { prefix: "string", onReleaseError: "function" },
+  locks: { prefix: "string", onReleaseError: "function", observer: "function" },
   lock: {
     ...WAIT,
     ...MODE,
@@ -19,6 +19,7 @@ export const OPTIONS = {
     ...{ seats: "boolean", keepAlive: "boolean", legacy: "boolean", reentrant: "boolean", inside: "object" },
   },
   convert: { ...WAIT, ...MODE },
+  wait: WAIT,
   leader: { ...WAIT, after: "number" },
   release: { now: "boolean" },
   close: { timeoutMs: "number" },
