@@ -1,11 +1,13 @@
 package leaselock;
 
+import java.util.List;
 import java.util.function.Consumer;
 import java.util.function.LongFunction;
 
 /** One request, which is sent as often as it takes: after a redirect, a transient failure, or a part of a long wait. */
 final class Call {
     private static final long LONGEST_WAIT_MS = 30_000;
+    private static final long STAND_IN_POLL = 5 * Time.MS;
     private static final int MOST_REDIRECTS = 5;
 
     enum Kind {
@@ -136,6 +138,10 @@ final class Call {
             return;
         }
         node = target;
+        if (session.standIn != null) {
+            askStandIn();
+            return;
+        }
         Inbox inbox = node.inbox;
         // A plain try blocks its connection while replicas confirm it, so it goes only where it has that to itself.
         boolean isPlainTry = !wasBusy && inbox.id() == null && node.ordinary.isIdle();
@@ -148,6 +154,20 @@ final class Call {
             inbox.open(attempt.patience());
         } else {
             attempt.opened();
+        }
+    }
+
+    /** It never blocks, so a request that must wait is tried again and again. */
+    private void askStandIn() {
+        sentAt = Time.now();
+        long ms = waits() ? Math.min(Math.max(0, Time.left(until) + Time.MS - 1) / Time.MS, LONGEST_WAIT_MS) : 0;
+        Object reply = session.standIn.apply(words.apply(ms));
+        if (ms > 0 && isRefusal(reply)) {
+            unaccounted = 1;
+            session.loop.at(Time.in(STAND_IN_POLL), this::send);
+        } else {
+            unaccounted += waits() && reply instanceof List ? 1 : 0;
+            session.loop.execute(() -> finish(reply instanceof Failure failure ? failure.toException() : reply));
         }
     }
 

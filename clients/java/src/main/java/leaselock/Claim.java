@@ -7,11 +7,16 @@ import java.util.function.BiConsumer;
 final class Claim {
     final Session session;
     final Terms terms;
-    final String owner = UUID.randomUUID().toString();
+    final String owner;
     /** An acquire got no reply, and may yet arrive. */
     boolean hasStray;
 
     Claim(Session session, Terms terms) {
+        this(session, terms, UUID.randomUUID().toString());
+    }
+
+    Claim(Session session, Terms terms, String owner) {
+        this.owner = owner;
         this.session = session;
         this.terms = terms;
     }

@@ -2,9 +2,11 @@ package leaselock;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
+import java.util.function.LongFunction;
 import leaselock.LockLostException.Reason;
 
 /** A hold in the server: renews it, tells of its loss, and ends it. Only {@link #check} is for other threads. */
@@ -28,6 +30,10 @@ final class Grant {
     /** A conversion to this limit got no reply, and may yet arrive. */
     long strictest = 1;
     Conversion conversion;
+    /** Hears of the outcome of the hold, if there is an observer. */
+    volatile Consumer<String> observeEnd;
+    /** This process renews no further than this. */
+    private long cappedAt;
 
     private final List<CompletableFuture<Void>> checks = new ArrayList<>(0);
     private final Runnable rebind = this::renewNow;
@@ -42,6 +48,7 @@ final class Grant {
         terms = claim.terms;
         lease = new Lease(terms.ttl(), terms.keepAlive, deadline);
         limit = terms.limit;
+        cappedAt = deadline - terms.ttl() + (terms.renewFor == 0 ? Time.FOREVER : terms.renewFor);
         fence = (Long) reply.get(1);
         knownFence = fence;
         seats = terms.seats ? ((List<?>) reply.get(3)).stream().map(n -> ((Long) n).intValue()).toList() : List.of();
@@ -77,6 +84,42 @@ final class Grant {
     void lose() {
         lease.end(Reason.GONE);
         review();
+    }
+
+    /** Moves the end of {@link Terms#renewFor}, and completes {@code result} with whether the hold is still there. */
+    void extend(long newCappedAt, CompletableFuture<Boolean> result) {
+        cappedAt = newCappedAt;
+        renewOnce(ms -> renewal(knownFence), result);
+    }
+
+    /** Stops renewing, and has the server keep the hold for exactly this long. */
+    void leaveFor(long time, CompletableFuture<Boolean> result) {
+        lease.isReleased = true;
+        review();
+        renewOnce(ms -> terms.renew(claim.owner, knownFence, time).add("EXACT"), result);
+    }
+
+    private void renewOnce(LongFunction<Words> words, CompletableFuture<Boolean> result) {
+        Call call = new Call(session, Call.Kind.URGENT, terms.key(), Time.in(Time.SHORT_WAIT), words);
+        call.start(outcome -> {
+            if (outcome instanceof Long ms) {
+                lease.renewed(call.sentAt(), ms * Time.MS);
+                review();
+                result.complete(ms > 0);
+            } else {
+                result.completeExceptionally((RuntimeException) outcome);
+            }
+        });
+    }
+
+    /** From the caller's thread, whose own span is then the parent. */
+    void observe() {
+        observeEnd = session.observer.begin("hold", terms.keys);
+        loss.thenAccept(reason -> {
+            if (reason == Reason.GONE || reason == Reason.EXPIRED) {
+                session.observer.begin("loss", terms.keys).accept(reason.name().toLowerCase(Locale.ROOT));
+            }
+        });
     }
 
     /** Tells the holder, which keeps its lock for this long. */
@@ -140,9 +183,13 @@ final class Grant {
         }
         long sentFence = knownFence;
         Call call = new Call(session, skipsInbox ? Call.Kind.URGENT : Call.Kind.RENEWAL, terms.key(), now,
-                ms -> terms.renew(claim.owner, sentFence));
+                ms -> renewal(sentFence));
         renewal = call.leaving(lease.timeLeft(now));
         call.start(outcome -> renewed(call, sentFence, outcome));
+    }
+
+    private Words renewal(long sentFence) {
+        return terms.renew(claim.owner, sentFence, Math.max(Time.MS, Math.min(terms.ttl(), Time.left(cappedAt))));
     }
 
     private boolean isOrphaned() {

@@ -33,6 +33,9 @@ public final class Hold implements AutoCloseable {
         synchronized (grant.holds) {
             grant.holds.add(this);
         }
+        if (grant.session.observer != null && grant.observeEnd == null) {
+            grant.observe();
+        }
     }
 
     /** The name of this hold in LOCK.INFO and LOCK.LOG. */
@@ -97,6 +100,22 @@ public final class Hold implements AutoCloseable {
     }
 
     /**
+     * Stops renewing, and gives a token with which one other process can {@link Locks#takeOver take the hold over}, in
+     * any language. The hold lasts its ttl more, and closing this does nothing.
+     */
+    public String handOver() {
+        check();
+        synchronized (grant.holds) {
+            if (grant.holds.size() > 1 || grant.terms.keepAlive) {
+                throw new IllegalStateException("a hold that is re-entered or has keep-alive cannot be handed over");
+            }
+        }
+        String token = Futures.join(grant.session.submitForHolder(result -> Token.handOver(grant, result)));
+        observeEnd("handed_over");
+        return token;
+    }
+
+    /**
      * Releases the lock. A second call does nothing, and an interrupt does not stop it.
      *
      * @throws LockLostException if the hold may not have covered the work
@@ -115,6 +134,19 @@ public final class Hold implements AutoCloseable {
     /** As {@link #close}. Cancelling the future does not stop the release. */
     public CompletableFuture<Void> closeAsync() {
         return Futures.handOver(end(false), executor);
+    }
+
+    /** See {@link Grant#extend}. */
+    boolean extend(long time) {
+        return !grant.lease.isOver()
+                && Futures.<Boolean>join(grant.session.submitForHolder(result -> grant.extend(Time.in(time), result)));
+    }
+
+    /** See {@link Grant#leaveFor}. */
+    void leaveFor(long time) {
+        isClosed = true;
+        observeEnd("ok");
+        Futures.<Boolean>join(grant.session.submitForHolder(result -> grant.leaveFor(time, result)));
     }
 
     void belongToThisThread() {
@@ -140,7 +172,7 @@ public final class Hold implements AutoCloseable {
         if (isClosed || grant.lease.ended != null) {
             return CompletableFuture.failedFuture(new LockLostException(grant.loss.getNow(Reason.GONE)));
         }
-        return grant.session.submitForHolder(write::start);
+        return grant.session.observed("execute", grant.terms.keys, () -> grant.session.submitForHolder(write::start));
     }
 
     private CompletableFuture<Long> convert(long newLimit, long wait) {
@@ -172,6 +204,9 @@ public final class Hold implements AutoCloseable {
         if (isLast && nesting != null) {
             nesting.leave(grant);
         }
+        if (grant.lease.ended == Reason.HANDED_OVER) {
+            return CompletableFuture.completedFuture(null);
+        }
         CompletableFuture<?> step;
         if (isLast) {
             step = grant.session.<Void>submitForHolder(result -> grant.release(now, error -> settle(result, error)));
@@ -185,9 +220,19 @@ public final class Hold implements AutoCloseable {
         CompletableFuture<Void> ended = new CompletableFuture<>();
         step.whenComplete((value, failure) -> {
             boolean isJudged = isLast && !(failure instanceof LocksClosedException);
-            settle(ended, isJudged ? failure : byTheClock(failure));
+            Throwable verdict = isJudged ? failure : byTheClock(failure);
+            if (isLast) {
+                observeEnd(Session.outcomeOf(verdict));
+            }
+            settle(ended, verdict);
         });
         return ended;
+    }
+
+    private void observeEnd(String outcome) {
+        if (grant.observeEnd != null) {
+            grant.observeEnd.accept(outcome);
+        }
     }
 
     /** The server has not been asked, so the clock must vouch for this caller's work. */

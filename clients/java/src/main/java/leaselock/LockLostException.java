@@ -11,7 +11,9 @@ public final class LockLostException extends LocksException {
         /** It could not be renewed in time, or is near its maxHold. */
         EXPIRED,
         /** Its {@link Locks} was closed. */
-        CLOSED
+        CLOSED,
+        /** It has been handed over. */
+        HANDED_OVER
     }
 
     private final Reason reason;
@@ -21,6 +23,7 @@ public final class LockLostException extends LocksException {
             case GONE -> "the server no longer has this hold";
             case EXPIRED -> "its lease could not be renewed in time";
             case CLOSED -> "its Locks was closed";
+            case HANDED_OVER -> "it has been handed over";
         }, null);
         this.reason = reason;
     }

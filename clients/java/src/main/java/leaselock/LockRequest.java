@@ -121,6 +121,14 @@ public final class LockRequest {
         return new LeaseReadWriteLock(withLimit(Terms.SHARED).asLock(), withLimit(1).asLock());
     }
 
+    /** See {@link Terms#renewFor}. A longer ttl is cut to it. */
+    LockRequest renewFor(Duration time) {
+        return with(next -> {
+            next.renewFor = Time.span("lockAtMostFor", time, 1);
+            next.wantedTtl = Math.min(next.wantedTtl, next.renewFor);
+        });
+    }
+
     Hold holdUninterruptibly() {
         return enter(Futures.join(findGrant()));
     }
@@ -146,7 +154,7 @@ public final class LockRequest {
         if (terms.keepAlive && terms.maxHold == 0) {
             throw new IllegalArgumentException("keepAlive needs maxHold");
         }
-        return new Acquisition(session, terms, holding).start();
+        return session.observed("wait", terms.keys, new Acquisition(session, terms, holding)::start);
     }
 
     private Hold enter(Grant grant) {

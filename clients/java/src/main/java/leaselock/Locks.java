@@ -25,7 +25,7 @@ public final class Locks implements AutoCloseable {
 
     private Locks(Builder builder) {
         Loop loop = new Loop(builder.client);
-        session = new Session(loop, builder.router.apply(loop));
+        session = new Session(loop, builder.router.apply(loop), builder.observer, builder.standIn);
         prefix = builder.prefix;
         executor = builder.executor;
     }
@@ -61,12 +61,33 @@ public final class Locks implements AutoCloseable {
 
     /** The holder of the key whose fence is above {@code afterFence} (0 for any), or empty if none comes in time. */
     public Optional<Leader> leader(String key, long afterFence, Duration wait) throws InterruptedException {
-        return Futures.await(watch(key, afterFence, wait));
+        return Futures.await(findLeader(key, afterFence, wait));
     }
 
     /** As {@link #leader}, with no thread waiting. */
     public CompletableFuture<Optional<Leader>> leaderAsync(String key, long afterFence, Duration wait) {
-        return Futures.handOver(watch(key, afterFence, wait), executor);
+        return Futures.handOver(findLeader(key, afterFence, wait), executor);
+    }
+
+    /** Who holds the key and who waits for it, or empty if nobody does. */
+    public Optional<LockInfo> info(String key) throws InterruptedException {
+        return Futures.await(session.submit(watch(key, Duration.ZERO)::info));
+    }
+
+    /** Waits, without queueing, until the present holds of the key have ended. Returns whether they have. */
+    public boolean waitFree(String key, Duration wait) throws InterruptedException {
+        return Futures.<Boolean>await(session.submit(watch(key, wait)::free));
+    }
+
+    /**
+     * The hold of a token from {@link Hold#handOver}, renewed from now on. Any thread may close it.
+     *
+     * @throws LockLostException if the hold has lapsed, or the token has been used
+     */
+    public Hold takeOver(String token) {
+        Token parsed = Token.parse(token);
+        Grant grant = Futures.join(session.submit(result -> parsed.takeOver(session, result)));
+        return new Hold(grant, parsed.terms().limit, executor, null);
     }
 
     /** As {@link #close(Duration)}, and gives each holder its ttl. */
@@ -92,9 +113,13 @@ public final class Locks implements AutoCloseable {
         return isComplete;
     }
 
-    private CompletableFuture<Optional<Leader>> watch(String key, long afterFence, Duration wait) {
-        long until = Time.in(Time.span("wait", wait, 0));
-        return session.submit(new LeaderWatch(session, prefix.concat(key), afterFence, until)::start);
+    private CompletableFuture<Optional<Leader>> findLeader(String key, long afterFence, Duration wait) {
+        Watch watch = watch(key, wait);
+        return session.submit(result -> watch.leader(afterFence, result));
+    }
+
+    private Watch watch(String key, Duration wait) {
+        return new Watch(session, prefix.concat(key), Time.in(Time.span("wait", wait, 0)));
     }
 
     /** The settings of a {@link Locks}. */
@@ -102,6 +127,8 @@ public final class Locks implements AutoCloseable {
         private final AbstractRedisClient client;
         private final Function<Loop, Router> router;
         private String prefix = "";
+        private LockObserver observer;
+        private Function<Words, Object> standIn;
         private Executor executor = ForkJoinPool.commonPool();
 
         private Builder(AbstractRedisClient client, Function<Loop, Router> router) {
@@ -118,6 +145,17 @@ public final class Locks implements AutoCloseable {
         /** Where futures complete: by default the common pool. It must not run a task on the thread that gives it. */
         public Builder executor(Executor value) {
             executor = Objects.requireNonNull(value, "executor");
+            return this;
+        }
+
+        /** Hears of waits, holds, losses and guarded writes. */
+        public Builder observer(LockObserver value) {
+            observer = Objects.requireNonNull(value, "observer");
+            return this;
+        }
+
+        Builder standIn(Function<Words, Object> value) {
+            standIn = value;
             return this;
         }
 

@@ -6,6 +6,8 @@ import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.function.Supplier;
 
 /** What one {@link Locks} has under way, so that closing can end all of it. */
 final class Session {
@@ -14,6 +16,10 @@ final class Session {
 
     final Loop loop;
     final Router router;
+    /** Null if nothing observes. */
+    final LockObserver observer;
+    /** For a fake, this answers each command in the place of a server. It is otherwise null. */
+    final Function<Words, Object> standIn;
     /** Each is here for as long as it is renewed. */
     private final Set<Grant> grants = new HashSet<>();
     private final Set<Call> calls = new HashSet<>();
@@ -21,7 +27,9 @@ final class Session {
     private boolean isWatchingSleep;
     private boolean isClosed;
 
-    Session(Loop loop, Router router) {
+    Session(Loop loop, Router router, LockObserver observer, Function<Words, Object> standIn) {
+        this.observer = observer;
+        this.standIn = standIn;
         this.loop = loop;
         this.router = router;
     }
@@ -56,6 +64,24 @@ final class Session {
             }
         });
         call.start(callback);
+    }
+
+    /** From any thread: tells the observer of an operation that ends with the future that it gives. */
+    <T> CompletableFuture<T> observed(String operation, List<String> keys, Supplier<CompletableFuture<T>> start) {
+        if (observer == null) {
+            return start.get();
+        }
+        Consumer<String> end = observer.begin(operation, keys);
+        CompletableFuture<T> result = start.get();
+        result.whenComplete((value, error) -> end.accept(outcomeOf(error)));
+        return result;
+    }
+
+    static String outcomeOf(Throwable error) {
+        if (error == null) {
+            return "ok";
+        }
+        return error instanceof LockBusyException ? "busy" : error instanceof LockLostException ? "lost" : "error";
     }
 
     void began(Call call) {

@@ -20,6 +20,8 @@ final class Terms implements Cloneable {
     boolean keepAlive;
     boolean legacy;
     boolean reentrant;
+    /** Like maxHold, but this process keeps to it and not the server, so that it can be moved. Zero is none. */
+    long renewFor;
     long wantedTtl = 30 * Time.SECOND;
 
     Terms(List<String> keys) {
@@ -49,9 +51,9 @@ final class Terms implements Cloneable {
     }
 
     /** A fence of zero is left out. */
-    Words renew(String owner, long fence) {
+    Words renew(String owner, long fence, long ttl) {
         return Words.on(keys, Words.Verb.RENEW, Words.Verb.MRENEW)
-                .add(owner).add(ttl() / Time.MS).add("UPTO").option("FENCE", fence).flag("KEEPALIVE", keepAlive);
+                .add(owner).add(ttl / Time.MS).add("UPTO").option("FENCE", fence).flag("KEEPALIVE", keepAlive);
     }
 
     Words release(String owner, boolean skipMinHold) {

@@ -4,12 +4,15 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
+import com.google.gson.JsonSerializer;
 import com.google.gson.annotations.SerializedName;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.ScriptOutputType;
 import io.lettuce.core.SslOptions;
+import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.api.StatefulRedisClusterConnection;
@@ -25,13 +28,16 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalLong;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import leaselock.FakeLocks;
 import leaselock.Hold;
 import leaselock.Leader;
 import leaselock.LockBusyException;
 import leaselock.LockDeadlockException;
+import leaselock.LockInfo;
 import leaselock.LockLostException;
 import leaselock.LockReleaseException;
 import leaselock.LockRequest;
@@ -42,14 +48,22 @@ import leaselock.ModuleNotLoadedException;
 
 /** The driver of the conformance suite. */
 public final class Driver {
-    private static final Gson JSON = new GsonBuilder().serializeNulls().create();
+    private static final Gson JSON = new GsonBuilder().serializeNulls()
+            .registerTypeAdapter(Duration.class,
+                    (JsonSerializer<Duration>) (time, type, context) -> context.serialize(time.toMillis()))
+            .registerTypeAdapter(OptionalLong.class, (JsonSerializer<OptionalLong>) (limit, type, context) ->
+                    context.serialize(limit.isPresent() ? limit.getAsLong() : null))
+            .create();
     private static final PrintStream OUT = new PrintStream(System.out, true, UTF_8);
     private static final ExecutorService POOL = Executors.newCachedThreadPool();
     private static final Map<String, AbstractRedisClient> CLIENTS = new ConcurrentHashMap<>();
+    private static final RedisClient REAL = RedisClient.create();
     private static final Map<String, Locks> LOCKS = new ConcurrentHashMap<>();
     private static final Map<String, Hold> HOLDS = new ConcurrentHashMap<>();
     private static final Map<String, StatefulRedisClusterConnection<String, String>> READERS =
             new ConcurrentHashMap<>();
+    private static final Map<String, FakeLocks> FAKES = new ConcurrentHashMap<>();
+    private static final Map<String, FakeLocks> FAKE_OF = new ConcurrentHashMap<>();
     /** Each outermost hold has a thread, on which the holds inside it are taken too. */
     private static final Map<String, ExecutorService> CALLERS = new ConcurrentHashMap<>();
 
@@ -59,7 +73,7 @@ public final class Driver {
             Integer weight, boolean seats, String meta, @SerializedName("min_hold") Long minHold,
             @SerializedName("max_hold") Long maxHold, boolean keepalive, boolean legacy, boolean reentrant,
             String inside, boolean now, List<String> command, String key, long after, Long timeout,
-            boolean detached, @SerializedName("plain_sentinels") boolean plainSentinels) { }
+            String token, String fake, boolean detached, @SerializedName("plain_sentinels") boolean plainSentinels) { }
 
     private Driver() { }
 
@@ -91,10 +105,23 @@ public final class Driver {
             case "connect" -> connect(request);
             case "acquire" -> {
                 LockRequest terms = terms(request).waitUpTo(wait);
-                hold = request.detached ? terms.acquire() : terms.hold();
-                HOLDS.put(request.hold, hold);
-                return Map.of("owner", hold.owner(), "fence", hold.fence(), "seats", hold.seats());
+                return keep(request, request.detached ? terms.acquire() : terms.hold());
             }
+            case "take_over" -> {
+                return keep(request, LOCKS.get(request.client).takeOver(request.token));
+            }
+            case "hand_over" -> {
+                return Map.of("token", hold.handOver());
+            }
+            case "inspect" -> {
+                Optional<LockInfo> info = LOCKS.get(request.client).info(request.key);
+                return Collections.singletonMap("info",
+                        info.map(it -> Map.of("holders", it.holders(), "queue", it.waiters())).orElse(null));
+            }
+            case "wait_free" -> {
+                return Map.of("free", LOCKS.get(request.client).waitFree(request.key, wait));
+            }
+            case "lose" -> FAKE_OF.get(request.client).lose(request.key);
             case "cancel" -> CALLERS.get(request.hold).shutdownNow();
             case "release" -> {
                 Runnable release = request.now ? hold::closeNow : hold::close;
@@ -136,6 +163,22 @@ public final class Driver {
         return Map.of();
     }
 
+    private static Map<String, ?> keep(Request request, Hold hold) {
+        HOLDS.put(request.hold, hold);
+        return Map.of("owner", hold.owner(), "fence", hold.fence(), "seats", hold.seats());
+    }
+
+    /** The fake's guarded writes go to the real server, inside a script. */
+    private static FakeLocks fakeOn(RedisURI uri) {
+        return new FakeLocks(command -> {
+            try (StatefulRedisConnection<String, String> real = REAL.connect(uri)) {
+                List<Object> reply = real.sync().eval("return {redis.call(unpack(ARGV))}", ScriptOutputType.MULTI,
+                        new String[0], command.toArray(String[]::new));
+                return reply.get(0);
+            }
+        });
+    }
+
     private static boolean close(Request request) {
         Locks locks = LOCKS.get(request.client);
         boolean isComplete = locks.close(request.timeout == null ? null : Duration.ofMillis(request.timeout));
@@ -168,6 +211,10 @@ public final class Driver {
             client.setOptions(options.build());
             CLIENTS.put(request.client, client);
             builder = Locks.builder(client, uri);
+        }
+        if (request.fake != null) {
+            FAKE_OF.put(request.client, FAKES.computeIfAbsent(request.fake, name -> fakeOn(uri)));
+            builder = FAKE_OF.get(request.client).builder();
         }
         LOCKS.put(request.client, builder.prefix(request.prefix == null ? "" : request.prefix).build());
     }

@@ -51,7 +51,8 @@ class ReadmeTest extends Fixture {
                 loader.loadClass("Readme").getMethod("run", RedisClient.class, RedisURI.class, Locks.class)
                         .invoke(null, Server.CLIENT, server.uri, each);
                 assertLinesMatch(List.of("fence \\d+", "training on [0, 1, 2]", "following host-a:8080",
-                        "mails sent: 1", "orders under \\d+", "nightly job"), printed.toString().lines().toList());
+                        "lost after [[SET, text, first]]", "mails sent: 1",
+                        "orders under \\d+", "nightly job"), printed.toString().lines().toList());
             }
         } finally {
             System.setOut(console);
