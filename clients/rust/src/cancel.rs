@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread, ThreadId};
+use std::task::Waker;
 
 use crate::lock;
 
@@ -13,7 +13,8 @@ pub struct Cancel(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     cancelled: bool,
-    sleepers: HashMap<ThreadId, Thread>,
+    sleepers: HashMap<u64, Waker>,
+    last_sleeper: u64,
 }
 
 impl Cancel {
@@ -26,7 +27,7 @@ impl Cancel {
     pub fn cancel(&self) {
         let mut state = lock(&self.0);
         state.cancelled = true;
-        state.sleepers.values().for_each(Thread::unpark);
+        state.sleepers.values().for_each(Waker::wake_by_ref);
     }
 
     /// Whether `cancel` has been called.
@@ -34,16 +35,17 @@ impl Cancel {
         lock(&self.0).cancelled
     }
 
-    /// For as long as the result lives, `cancel` unparks this thread.
-    pub(crate) fn rouse_this_thread(&self) -> Alarm<'_> {
-        let thread = thread::current();
-        let id = thread.id();
-        lock(&self.0).sleepers.insert(id, thread);
+    /// For as long as the result lives, `cancel` wakes the waker.
+    pub(crate) fn alarm(&self, waker: &Waker) -> Alarm<'_> {
+        let mut state = lock(&self.0);
+        state.last_sleeper += 1;
+        let id = state.last_sleeper;
+        state.sleepers.insert(id, waker.clone());
         Alarm(self, id)
     }
 }
 
-pub(crate) struct Alarm<'a>(&'a Cancel, ThreadId);
+pub(crate) struct Alarm<'a>(&'a Cancel, u64);
 
 impl Drop for Alarm<'_> {
     fn drop(&mut self) {

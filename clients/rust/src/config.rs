@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use redis::{ConnectionInfo, RedisConnectionInfo};
 
-use crate::blocking::client::Client;
-use crate::blocking::manner::Manner;
-use crate::blocking::router::Router;
+use crate::driver::client::Client;
+use crate::driver::manner::Manner;
+use crate::driver::router::Router;
+use crate::driver::runtime::Runtime;
 use crate::servers::Servers;
 use crate::topology::target::{Service, Target};
 use crate::{Error, Locks, Result};
@@ -16,7 +17,7 @@ use crate::{Error, Locks, Result};
 pub struct Config {
     target: Target,
     timeout: Duration,
-    manner: Manner,
+    pub(crate) manner: Manner,
 }
 
 impl Config {
@@ -47,7 +48,16 @@ impl Config {
             // `eprintln!` would panic, in a drop, if stderr were closed.
             let _ = writeln!(std::io::stderr(), "leaselock: {keys}: {error}");
         });
-        let manner = Manner { prefix: Vec::new(), report, uses_inbox: true, replicas: 0, outage: Duration::ZERO };
+        let (runtime, stand_in) = (Runtime::Threads, None);
+        let manner = Manner {
+            runtime,
+            stand_in,
+            prefix: Vec::new(),
+            report,
+            uses_inbox: true,
+            replicas: 0,
+            outage: Duration::ZERO,
+        };
         Self { target, timeout: Duration::from_secs(5), manner }
     }
 
@@ -117,7 +127,11 @@ impl Config {
 
     /// Starts the timer thread. It connects when it is first used.
     pub fn build(self) -> Result<Locks> {
-        Ok(Locks::on(Client::start(Router::new(self.target, self.timeout), self.manner)?))
+        self.start().map(Locks::on)
+    }
+
+    pub(crate) fn start(self) -> Result<Client> {
+        Client::start(Router::new(self.target, self.timeout), self.manner)
     }
 
     /// The servers alone, for a tool that holds no locks. It starts no thread.

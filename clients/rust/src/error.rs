@@ -79,6 +79,8 @@ pub enum Loss {
     Closed,
     /// Its guard has released it.
     Released,
+    /// [`Hold::hand_over`](crate::Hold::hand_over) has given it to another process.
+    HandedOver,
 }
 
 /// The server's word for it.
@@ -90,7 +92,7 @@ impl fmt::Display for Obstacle {
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(&format!("{self:?}").replace("Over", "_over").to_lowercase())
     }
 }
 

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::{Arc, MutexGuard};
 
+use crate::driver::runtime::finish;
 use crate::{Hold, Result};
 
 thread_local! {
@@ -41,9 +42,9 @@ pub struct SendGuard {
 #[derive(Debug)]
 struct Nesting(Hold, PhantomData<MutexGuard<'static, ()>>);
 
-/// The owners of this thread's holds.
-pub(crate) fn holding() -> Vec<String> {
-    INSIDE.try_with(|inside| inside.borrow().iter().map(|hold| hold.owner().into()).collect()).unwrap_or_default()
+/// This thread's holds, outermost first.
+pub(crate) fn holding() -> Vec<Hold> {
+    INSIDE.try_with(|inside| inside.borrow().clone()).unwrap_or_default()
 }
 
 pub(crate) fn innermost(test: impl Fn(&Hold) -> bool) -> Option<Hold> {
@@ -54,7 +55,7 @@ impl Guard {
     pub(crate) fn new(hold: Hold) -> Self {
         // It fails only while the thread exits.
         let _ = INSIDE.try_with(|inside| inside.borrow_mut().push(hold.clone()));
-        Self { _nesting: Nesting(hold.clone(), PhantomData), guard: SendGuard { hold, has_left: false } }
+        Self { _nesting: Nesting(hold.clone(), PhantomData), guard: SendGuard::new(hold) }
     }
 
     /// Fails if the hold may not have covered the work, or if the server did not answer.
@@ -74,6 +75,10 @@ impl Guard {
 }
 
 impl SendGuard {
+    pub(crate) fn new(hold: Hold) -> Self {
+        Self { hold, has_left: false }
+    }
+
     /// See [`Guard::release`].
     pub fn release(mut self) -> Result<()> {
         self.leave(false)
@@ -91,7 +96,7 @@ impl SendGuard {
     }
 
     fn leave(&mut self, now: bool) -> Result<()> {
-        if std::mem::replace(&mut self.has_left, true) { Ok(()) } else { self.hold.leave(now) }
+        if std::mem::replace(&mut self.has_left, true) { Ok(()) } else { finish(self.hold.leave(now)) }
     }
 }
 

@@ -4,16 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Arg, Cmd, FromRedisValue};
+use redis::{Arg, Cmd, FromRedisValue, Value};
 
-use crate::blocking::client::{Client, Ending};
-use crate::blocking::grant::Grant;
-use crate::blocking::wait::{Approach, Wait};
+use crate::driver::client::{Client, Ending};
+use crate::driver::grant::Grant;
+use crate::driver::observation::{Observation, Operation};
+use crate::driver::passing::hand_over;
+use crate::driver::runtime::finish;
+use crate::driver::wait::{Approach, Wait};
 use crate::guard::holding;
 use crate::protocol::claim::waiting;
 use crate::protocol::reply::decode;
 use crate::protocol::resend::{Lane, SHORT_WAIT};
-use crate::{Error, Loss, Moment, Obstacle, Result};
+use crate::{Cancel, Error, Loss, Moment, Obstacle, Result};
 
 const LONGEST_WRITE_WAIT: Duration = Duration::from_secs(30);
 
@@ -72,6 +75,24 @@ impl Hold {
     ///
     /// It is never sent again once it may have run. In a cluster its keys must share the lock's slot.
     pub fn execute<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        Ok(decode(finish(self.write(command))?)?)
+    }
+
+    /// Stops renewing, and gives a token with which one other process can [take the hold over](crate::Locks::take_over),
+    /// in any language. The hold lasts its `ttl` more, and its guard releases nothing.
+    pub fn hand_over(&self) -> Result<String> {
+        self.check()?;
+        finish(hand_over(self))
+    }
+
+    pub(crate) async fn write(&self, command: &Cmd) -> Result<Value> {
+        let observation = Observation::begin(Operation::Execute, &self.grant.claim);
+        let reply = self.write_unobserved(command).await;
+        observation.end_with(&reply);
+        reply
+    }
+
+    async fn write_unobserved(&self, command: &Cmd) -> Result<Value> {
         let (claim, words) = (&self.grant.claim, words_of(command)?);
         let wait = self.grant.state().lease.notice_at.time_left().clamp(SHORT_WAIT, LONGEST_WRITE_WAIT);
         let mut wait = self.client.wait(claim.key(), Lane::Once, wait);
@@ -83,13 +104,13 @@ impl Hold {
                 }
                 state.tenure.known_fence()
             };
-            match wait.send(&claim.guard(fence, &words)) {
+            match wait.send(&claim.guard(fence, &words)).await {
                 Err(failure) if failure.code() == Some("LOCKLOST") => {
                     if !self.grant.state().tenure.is_outdated(fence) {
                         self.end(Loss::Gone);
                     }
                 }
-                reply => return Ok(decode(reply?)?),
+                reply => return Ok(reply?),
             }
         }
     }
@@ -97,10 +118,21 @@ impl Hold {
     /// Changes the hold's limit with no gap, waiting up to `wait` for other holds to leave. Gives the fence, which a
     /// stricter limit raises. The hold must have one key. After an error, the looser of the two limits counts.
     pub fn convert(&self, mode: Mode, wait: Duration) -> Result<i64> {
+        self.check()?;
+        finish(self.convert_inside(&holding(), mode, wait, None))
+    }
+
+    /// `outer` are the holds that the caller is inside.
+    pub(crate) async fn convert_inside(
+        &self,
+        outer: &[Self],
+        mode: Mode,
+        wait: Duration,
+        cancel: Option<&Cancel>,
+    ) -> Result<i64> {
         let [key] = self.grant.claim.keys.as_slice() else {
             return Err(Error::Other("only a hold of one key can be converted".into()));
         };
-        self.check()?;
         let limit = match mode {
             Mode::Exclusive => 1,
             Mode::Shared => u32::MAX,
@@ -110,14 +142,18 @@ impl Hold {
         self.grant.state().tenure.begin_conversion(limit).map_err(|why| Error::Other(why.into()))?;
         let mut wait = self.client.wait(key, Lane::Ordinary, wait);
         wait.closing = Some(&self.client.closing);
-        let outcome = self.convert_to(limit, &mut wait);
+        wait.cancel = cancel;
+        let outcome = self.convert_to(limit, &mut wait, outer).await;
         let may_have_left_traces = wait.was_queued || wait.is_unsure() || matches!(outcome, Err(Error::Unavailable(_)));
         if matches!(outcome, Err(Error::Lost(_))) {
             self.end(Loss::Gone);
         } else if outcome.is_err() && may_have_left_traces {
             // Asking for the looser limit withdraws a conversion that waits, and tells the fence.
             let looser = self.grant.state().tenure.limit;
-            if let Err(error) = self.convert_to(looser, &mut self.client.wait(key, Lane::Ordinary, SHORT_WAIT)) {
+            if let Err(error) =
+                self.convert_to(looser, &mut self.client.wait(key, Lane::Ordinary, SHORT_WAIT), &[]).await
+                && !matches!(error, Error::Lost(_))
+            {
                 (self.client.manner.report)(&self.grant.claim.name(), &error);
             }
         }
@@ -125,12 +161,11 @@ impl Hold {
         outcome
     }
 
-    fn convert_to(&self, limit: u32, wait: &mut Wait<'_>) -> Result<i64> {
-        let mut others = holding();
-        others.retain(|owner| owner != self.owner());
+    async fn convert_to(&self, limit: u32, wait: &mut Wait<'_>, outer: &[Self]) -> Result<i64> {
+        let others: Vec<_> = outer.iter().map(|hold| hold.owner().to_owned()).filter(|it| it != self.owner()).collect();
         let mut approach = Approach::Try;
         loop {
-            let answer = wait.ask(approach, |turn| waiting(self.grant.claim.convert(limit), turn, &others));
+            let answer = wait.ask(approach, |turn| waiting(self.grant.claim.convert(limit), turn, &others)).await;
             let tenure = &mut self.grant.state().tenure;
             if wait.is_unsure() {
                 tenure.went_unanswered(limit);
@@ -146,7 +181,7 @@ impl Hold {
         }
     }
 
-    fn end(&self, loss: Loss) {
+    pub(crate) fn end(&self, loss: Loss) {
         self.grant.change(|state| state.lease.end(loss));
         self.client.renewer.follow(&self.grant);
     }
@@ -158,29 +193,45 @@ impl Hold {
     }
 
     /// Gives up one guard's share of the hold.
-    pub(crate) fn leave(&self, skips_min_hold: bool) -> Result<()> {
+    pub(crate) async fn leave(&self, skips_min_hold: bool) -> Result<()> {
         let (grant, ended_at) = (&self.grant, Moment::now());
-        let mut state = grant.state();
-        state.tenure.guards -= 1;
-        if state.tenure.guards > 0 {
-            drop(state);
+        let Some(ending) = self.begin_leaving(skips_min_hold) else {
             // The server is not asked, so the clock must vouch for this guard's work.
-            let loss = grant.check().filter(|_| grant.state().lease.ended.is_some());
+            let lease = &mut grant.state().lease;
+            lease.review(ended_at);
+            let loss = lease.told.filter(|_| lease.ended.is_some_and(|ended| ended != Loss::HandedOver));
             return loss.map_or(Ok(()), |loss| Err(Error::Lost(loss)));
+        };
+        let released = self.client.release(ending).await;
+        self.client.forget(grant);
+        let loss = grant.state().lease.loss_at_release(ended_at, released.clone().ok().flatten());
+        let outcome = loss.map_or(released.map(drop), |loss| Err(Error::Lost(loss)));
+        let observation = grant.state().observation.take();
+        if let Some(observation) = observation {
+            observation.end_with(&outcome);
         }
-        drop(state);
+        outcome
+    }
+
+    /// Gives the release to send, unless other guards remain, or the hold has been abandoned or handed over.
+    pub(crate) fn begin_leaving(&self, skips_min_hold: bool) -> Option<Ending> {
+        let grant = &self.grant;
+        let is_last = grant.change(|state| {
+            state.tenure.guards -= 1;
+            state.tenure.guards == 0
+        });
+        if !is_last {
+            return None;
+        }
         self.end(Loss::Released);
         let mut state = grant.state();
-        let (claim, until, ticket) = (grant.claim.clone(), state.lease.deadline, state.ticket.take());
-        let is_abandoned = state.lease.ended == Some(Loss::Closed);
-        drop(state);
-        let ending = Ending { claim, skips_min_hold, until, has_stray: grant.has_stray, ticket };
-        let released = if is_abandoned { Ok(None) } else { self.client.release(ending) };
-        self.client.forget(grant);
-        match grant.state().lease.loss_at_release(ended_at, released.clone().ok().flatten()) {
-            Some(loss) => Err(Error::Lost(loss)),
-            None => released.map(drop),
+        if matches!(state.lease.ended, Some(Loss::Closed | Loss::HandedOver)) {
+            drop(state);
+            self.client.forget(grant);
+            return None;
         }
+        let (claim, until, ticket) = (grant.claim.clone(), state.lease.deadline, state.ticket.take());
+        Some(Ending { claim, skips_min_hold, until, has_stray: grant.has_stray, ticket })
     }
 }
 

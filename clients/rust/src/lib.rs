@@ -1,10 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
-mod blocking;
 mod cancel;
 mod clock;
 mod config;
+mod driver;
 mod error;
 mod guard;
 mod hold;
@@ -13,6 +13,10 @@ mod owner;
 mod protocol;
 mod request;
 pub mod servers;
+#[cfg(feature = "testing")]
+pub mod testing;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -24,8 +28,9 @@ pub use config::Config;
 pub use error::{Error, Loss, Obstacle, Result};
 pub use guard::{Guard, SendGuard};
 pub use hold::{Hold, Mode};
-pub use locks::{Leader, Locks};
+pub use locks::Locks;
 pub use owner::Owner;
+pub use protocol::info::{Holder, Info, Leader, Waiter};
 pub use request::Request;
 
 /// A wait with no end.

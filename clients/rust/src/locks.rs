@@ -3,26 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::blocking::client::Client;
-use crate::blocking::wait::Approach;
+use crate::driver::client::Client;
+use crate::driver::looking::Watch;
+use crate::driver::passing::take_over;
+use crate::driver::runtime::finish;
 use crate::guard::innermost;
-use crate::protocol::reply::{Fields, decode};
-use crate::protocol::resend::Lane;
 use crate::servers::Servers;
-use crate::{Config, Error, Owner, Request, Result};
+use crate::{Config, Error, Info, Leader, Owner, Request, Result, SendGuard};
 
 /// A client for any number of locks and threads. Its clones share its connections.
 #[derive(Clone)]
 pub struct Locks(Arc<Client>);
-
-/// The holder of a leader's key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
-    /// What it gave to [`Request::meta`].
-    pub meta: Vec<u8>,
-    /// It rises with each new leader.
-    pub fence: i64,
-}
 
 impl Locks {
     /// With the settings of `client`, which names one server or any node of a cluster. See [`Config`] for more.
@@ -65,33 +56,23 @@ impl Locks {
 
     /// Waits up to `wait`, without queueing, for `key` to have a holder whose fence is above `after`. Give 0 for any.
     pub fn leader(&self, key: impl AsRef<[u8]>, after: i64, wait: Duration) -> Result<Option<Leader>> {
-        let key = self.0.prefixed(key);
-        let (mut wait, mut count) = (self.0.wait(&key, Lane::Ordinary, wait), 100);
-        wait.closing = Some(&self.0.closing);
-        let watch = |turn: Duration| {
-            redis::cmd("LOCK.AWAIT").arg(&key).arg(turn.as_micros().div_ceil(1000)).arg("AFTER").arg(after).clone()
-        };
-        loop {
-            wait.go_on()?;
-            let reply = wait.send(redis::cmd("LOCK.INFO").arg(&key).arg("COUNT").arg(count));
-            wait.go_on()?;
-            if let Some(info) = decode::<Option<Fields>>(reply?)? {
-                for holder in info.maps("holders")? {
-                    let leader = Leader { meta: holder.bytes("meta")?, fence: holder.get("fence")? };
-                    if leader.fence > after && holder.bytes("state")? != b"minhold" {
-                        return Ok(Some(leader));
-                    }
-                }
-                if info.get::<u64>("holds")? > count {
-                    count = info.get("holds")?;
-                    continue;
-                }
-            }
-            if wait.is_over() {
-                return Ok(None);
-            }
-            wait.ask(Approach::Queue, watch)?;
-        }
+        finish(Watch::new(&self.0, &self.0.prefixed(key), wait).leader(after))
+    }
+
+    /// Who holds `key` and who waits for it, or `None` if nobody does.
+    pub fn info(&self, key: impl AsRef<[u8]>) -> Result<Option<Info>> {
+        finish(Watch::new(&self.0, &self.0.prefixed(key), Duration::ZERO).info())
+    }
+
+    /// Waits up to `wait`, without queueing, until the present holds of `key` have ended. Says whether they have.
+    pub fn wait_free(&self, key: impl AsRef<[u8]>, wait: Duration) -> Result<bool> {
+        finish(Watch::new(&self.0, &self.0.prefixed(key), wait).is_free())
+    }
+
+    /// The hold of a token from [`Hold::hand_over`](crate::Hold::hand_over), renewed from now on. It is lost if that has
+    /// lapsed, or if the token has been used.
+    pub fn take_over(&self, token: &str) -> Result<SendGuard> {
+        finish(take_over(&self.0, token)).map(SendGuard::new)
     }
 
     /// As [`close_within`](Self::close_within), and gives each holder its `ttl`.

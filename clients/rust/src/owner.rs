@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Result;
-use crate::blocking::client::Client;
+use crate::driver::client::Client;
+use crate::driver::runtime::finish;
 use crate::protocol::claim::{Claim, Terms};
 use crate::protocol::reply::decode;
 use crate::protocol::resend::Lane;
@@ -22,7 +23,7 @@ impl Owner {
         let claim = self.claim(Some(ttl));
         let mut wait = self.client.wait(claim.key(), Lane::Ordinary, Duration::ZERO);
         wait.is_confirmed = true;
-        Ok(decode(wait.send(&claim.renew())?)?)
+        Ok(decode(finish(wait.send(&claim.renew()))?)?)
     }
 
     /// Asks the server whether the owner holds every key.
@@ -30,7 +31,7 @@ impl Owner {
         for key in &self.keys {
             // It takes the releases' lane, since it does not wait for an outage to end.
             let mut wait = self.client.wait(key, Lane::Releases, Duration::ZERO);
-            if decode::<u64>(wait.send(redis::cmd("LOCK.CHECK").arg(key).arg(&self.name))?)? == 0 {
+            if decode::<u64>(finish(wait.send(redis::cmd("LOCK.CHECK").arg(key).arg(&self.name)))?)? == 0 {
                 return Ok(false);
             }
         }
@@ -42,7 +43,7 @@ impl Owner {
     /// It is never sent twice, since a resend could not tell a lost hold from one that the first send ended.
     pub fn release(&self, now: bool) -> Result<bool> {
         let claim = self.claim(None);
-        let reply = self.client.wait(claim.key(), Lane::Once, Duration::ZERO).send(&claim.release(now))?;
+        let reply = finish(self.client.wait(claim.key(), Lane::Once, Duration::ZERO).send(&claim.release(now)))?;
         Ok(decode::<usize>(reply)? == claim.keys.len())
     }
 

@@ -1,37 +1,90 @@
 //! Asking for a lock.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::blocking::client::{Client, Ending};
-use crate::blocking::grant::{Grant, RenewalHook};
-use crate::blocking::inbox::Ticket;
-use crate::blocking::wait::{Approach, Wait, WaitHook};
-use crate::guard::{holding, innermost};
+use crate::driver::client::{Client, Ending};
+use crate::driver::grant::{Grant, RenewalHook};
+use crate::driver::inbox::Ticket;
+use crate::driver::observation::{Observation, Operation};
+use crate::driver::runtime::finish;
+use crate::driver::wait::{Approach, Wait, WaitHook};
+use crate::guard::holding;
 use crate::protocol::claim::{Claim, Granted, Terms, waiting};
 use crate::protocol::failure::Failure;
 use crate::protocol::resend::Lane;
 use crate::{Cancel, Error, Guard, Hold, Moment, Obstacle, Result};
 
 /// The terms on which to take a lock. By default it is exclusive, has a `ttl` of 30 s, and is tried once.
-#[derive(Clone)]
+///
+/// `G` is the guard that it gives.
 #[must_use = "nothing is locked until `acquire`"]
-pub struct Request {
+pub struct Request<G = Guard> {
+    guard: PhantomData<fn() -> G>,
+    /// The holds that an async caller has said it is inside, outermost first.
+    pub(crate) within: Vec<Hold>,
     client: Arc<Client>,
     keys: Vec<Vec<u8>>,
     terms: Terms,
     wait: Duration,
     reentrant: bool,
-    cancel: Option<Cancel>,
+    pub(crate) cancel: Option<Cancel>,
     outer_owners: Vec<String>,
     on_wait: Option<WaitHook>,
     on_renewal: Option<RenewalHook>,
 }
 
+impl<G> Clone for Request<G> {
+    fn clone(&self) -> Self {
+        Self {
+            within: self.within.clone(),
+            client: self.client.clone(),
+            keys: self.keys.clone(),
+            terms: self.terms.clone(),
+            cancel: self.cancel.clone(),
+            outer_owners: self.outer_owners.clone(),
+            on_wait: self.on_wait.clone(),
+            on_renewal: self.on_renewal.clone(),
+            ..*self
+        }
+    }
+}
+
 impl Request {
+    /// Gives up when `cancel` is cancelled.
+    pub fn cancel_on(mut self, cancel: &Cancel) -> Self {
+        self.cancel = Some(cancel.clone());
+        self
+    }
+
+    /// Blocks until the lock is held. After an error nothing is left held or queued.
+    pub fn acquire(&self) -> Result<Guard> {
+        let hold = finish(self.take(&holding()))?;
+        let guard = Guard::new(hold);
+        if self.reentrant {
+            guard.check()?;
+        }
+        Ok(guard)
+    }
+}
+
+impl<G> Request<G> {
     pub(crate) fn new(client: Arc<Client>, keys: Vec<Vec<u8>>) -> Self {
         let (terms, wait, reentrant, cancel, outer_owners, on_wait, on_renewal) = Default::default();
-        Self { client, keys, terms, wait, reentrant, cancel, outer_owners, on_wait, on_renewal }
+        Self {
+            guard: PhantomData,
+            within: Vec::new(),
+            client,
+            keys,
+            terms,
+            wait,
+            reentrant,
+            cancel,
+            outer_owners,
+            on_wait,
+            on_renewal,
+        }
     }
 
     /// How long the lock outlives a holder that has died. It is renewed every third of that.
@@ -106,12 +159,6 @@ impl Request {
         self
     }
 
-    /// Gives up when `cancel` is cancelled.
-    pub fn cancel_on(mut self, cancel: &Cancel) -> Self {
-        self.cancel = Some(cancel.clone());
-        self
-    }
-
     /// Renews at least this often, so as to learn of a break sooner than after a third of `ttl`.
     pub fn renew_every(mut self, time: Duration) -> Self {
         self.terms.renew_every = Some(time.max(Duration::from_millis(1)));
@@ -137,8 +184,8 @@ impl Request {
         self
     }
 
-    /// Blocks until the lock is held. After an error nothing is left held or queued.
-    pub fn acquire(&self) -> Result<Guard> {
+    /// `outer` are the holds that the caller is inside. The caller makes one guard for the result.
+    pub(crate) async fn take(&self, outer: &[Hold]) -> Result<Hold> {
         let client = &self.client;
         let key = self.keys.first().ok_or_else(|| Error::Other("a lock needs at least one key".into()))?;
         if self.terms.keepalive && !client.manner.uses_inbox {
@@ -154,29 +201,34 @@ impl Request {
         let covers = |hold: &Hold| {
             Arc::ptr_eq(&hold.client, client) && self.keys.iter().all(|key| hold.grant.claim.keys.contains(key))
         };
-        if let Some(outer) = self.reentrant.then(|| innermost(covers)).flatten() {
+        if let Some(outer) = outer.iter().rfind(|hold| self.reentrant && covers(hold)) {
             return self.reenter(outer);
         }
         let (claim, mut was_granted) = (Arc::new(Claim::new(self.keys.clone(), self.terms.clone())), false);
-        match self.obtain(&claim, &mut wait, &mut was_granted) {
+        let observation = Observation::begin(Operation::Wait, &claim);
+        let outcome = self.obtain(&claim, outer, &mut wait, &mut was_granted).await;
+        observation.end_with(&outcome);
+        match outcome {
             Ok((granted, ticket)) => {
                 let grant = Arc::new(Grant::new(claim, granted, wait.is_unsure(), self.on_renewal.clone()));
                 client.keep(&grant, ticket);
-                Ok(Guard::new(Hold { client: client.clone(), grant }))
+                Ok(Hold { client: client.clone(), grant })
             }
             Err(error) => {
                 if was_granted || wait.was_queued || wait.is_unsure() {
-                    self.withdraw(&claim, &wait, &error);
+                    self.withdraw(&claim, &wait, &error).await;
                 }
                 Err(error)
             }
         }
     }
 
-    fn reenter(&self, outer: Hold) -> Result<Guard> {
-        outer.check()?;
+    fn reenter(&self, outer: &Hold) -> Result<Hold> {
         let (wanted, had) = (&self.terms, &outer.grant.claim.terms);
         let mut state = outer.grant.state();
+        if let Some(loss) = state.lease.told {
+            return Err(Error::Lost(loss));
+        }
         if state.tenure.limit > wanted.limit()
             || had.weight.unwrap_or(1) < wanted.weight.unwrap_or(1)
             || (wanted.seats && !had.seats)
@@ -184,26 +236,33 @@ impl Request {
             return Err(Error::Other("the outer hold has a higher limit, a lower weight or no seats".into()));
         }
         state.tenure.guards += 1;
-        drop(state);
-        Ok(Guard::new(outer))
+        Ok(outer.clone())
     }
 
     /// The ticket is that of the request that is known to have bound a keep-alive hold.
-    fn obtain(&self, claim: &Claim, wait: &mut Wait<'_>, was_granted: &mut bool) -> Result<(Granted, Option<Ticket>)> {
-        let command = |turn| waiting(claim.acquire(), turn, &[self.outer_owners.clone(), holding()].concat());
+    async fn obtain(
+        &self,
+        claim: &Claim,
+        outer: &[Hold],
+        wait: &mut Wait<'_>,
+        was_granted: &mut bool,
+    ) -> Result<(Granted, Option<Ticket>)> {
+        let owners: Vec<_> =
+            self.outer_owners.iter().cloned().chain(outer.iter().map(|hold| hold.owner().into())).collect();
+        let command = |turn| waiting(claim.acquire(), turn, &owners);
         let queue = if claim.terms.keepalive { Approach::Bind } else { Approach::Queue };
         let mut approach = if claim.terms.keepalive { queue } else { Approach::Try };
         loop {
-            let answer = match wait.ask_once(approach, command)? {
+            let answer = match wait.ask_once(approach, command).await? {
                 Ok(answer) => answer,
                 Err(failure) => {
                     match Error::from(failure.clone()) {
-                        Error::Busy(Obstacle::Owner) if !wait.is_over() => wait.pause()?,
+                        Error::Busy(Obstacle::Owner) if !wait.is_over() => wait.pause().await?,
                         busy @ Error::Busy(_) if !wait.is_over() => {
                             wait.tell(&busy);
                             approach = queue;
                         }
-                        _ => self.wait_out(claim, wait, &failure)?,
+                        _ => self.wait_out(claim, wait, &failure).await?,
                     }
                     continue;
                 }
@@ -218,29 +277,30 @@ impl Request {
             }
             // A slow reply vouches for little of the lease. Asking again renews it.
             if is_resend {
-                wait.pause_after(&Failure::silence("the grant took more than half of its ttl to arrive").unsent())?;
+                wait.pause_after(&Failure::silence("the grant took more than half of its ttl to arrive").unsent())
+                    .await?;
             }
         }
     }
 
-    fn wait_out(&self, claim: &Claim, wait: &mut Wait<'_>, failure: &Failure) -> Result<()> {
+    async fn wait_out(&self, claim: &Claim, wait: &mut Wait<'_>, failure: &Failure) -> Result<()> {
         // Each resend would renew a grant that too few replicas have, and keep everybody else out for the whole wait.
         if self.client.manner.replicas > 0 && failure.may_have_run() {
             // If this fails, the next attempt or the withdrawal meets the same fault.
-            let _ = self.client.wait(claim.key(), Lane::Releases, Duration::ZERO).send(&claim.release(true));
+            let _ = self.client.wait(claim.key(), Lane::Releases, Duration::ZERO).send(&claim.release(true)).await;
         }
-        wait.pause_after(failure)
+        wait.pause_after(failure).await
     }
 
     /// No work was done, so `min_hold` has nothing to protect.
-    fn withdraw(&self, claim: &Arc<Claim>, wait: &Wait<'_>, error: &Error) {
+    async fn withdraw(&self, claim: &Arc<Claim>, wait: &Wait<'_>, error: &Error) {
         let until = Moment::now() + claim.ttl();
         let ending =
             Ending { claim: claim.clone(), skips_min_hold: true, until, has_stray: wait.is_unsure(), ticket: None };
         if matches!(error, Error::Unavailable(_)) {
             // The caller has waited for this server long enough.
             self.client.release_later(ending);
-        } else if let Err(failed) = self.client.release(ending) {
+        } else if let Err(failed) = self.client.release(ending).await {
             (self.client.manner.report)(&claim.name(), &failed);
         }
     }

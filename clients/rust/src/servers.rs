@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use redis::{Cmd, FromRedisValue};
 
-pub use crate::blocking::connection::{Connection, HOW_TO_LOAD};
-use crate::blocking::pool::Sending;
-use crate::blocking::router::{Router, Via};
+pub use crate::driver::connection::{Connection, HOW_TO_LOAD};
+use crate::driver::pool::Sending;
+use crate::driver::router::{Router, Via};
 pub use crate::protocol::failure::{Cause, Failure, Result, escape};
 pub use crate::protocol::reply::{Fields, decode};
 use crate::protocol::resend::Lane;

@@ -103,6 +103,11 @@ impl Claim {
         command
     }
 
+    /// Its reply is the time that the hold is now sure to last.
+    pub fn renew_up_to(&self, fence: Option<i64>) -> Cmd {
+        self.renew().arg("UPTO").arg(fence.map(|fence| ("FENCE", fence))).clone()
+    }
+
     /// `u32::MAX` is a shared hold.
     pub fn convert(&self, limit: u32) -> Cmd {
         let mut command = self.command("CONVERT");

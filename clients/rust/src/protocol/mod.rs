@@ -2,7 +2,9 @@
 
 pub mod claim;
 pub mod failure;
+pub mod info;
 pub mod lease;
 pub mod reply;
 pub mod resend;
 pub mod tenure;
+pub mod token;

@@ -29,6 +29,11 @@ impl Tenure {
         sent.is_some() && sent != self.known_fence()
     }
 
+    /// No conversion is under way, or may yet arrive.
+    pub fn is_settled(&self) -> bool {
+        !self.is_fence_in_doubt && self.before.is_none() && self.strictest <= self.limit
+    }
+
     /// Whatever becomes of the conversion, the looser of the two limits is then true.
     pub fn begin_conversion(&mut self, limit: u32) -> Result<(), &'static str> {
         if self.before.is_some() {

@@ -10,6 +10,7 @@ use redis::{Cmd, Value};
 
 use super::grant::Grant;
 use super::inbox::{Listener, Ticket};
+use super::manner::{Manner, StandIn};
 use super::pool::{NodePool, Sending};
 use super::router::{Router, Via};
 use crate::clock::Moment;
@@ -29,6 +30,7 @@ const COARSE_NS: u64 = 100_000_000;
 
 pub struct Renewer {
     router: Arc<Router>,
+    stand_in: Option<StandIn>,
     uses_inbox: bool,
     replicas: u32,
     agenda: Mutex<Agenda>,
@@ -87,6 +89,17 @@ impl Chore {
         }
     }
 
+    /// With the fence that it names.
+    fn command(&self) -> (Cmd, Option<i64>) {
+        match self {
+            Self::Renew(grant) => {
+                let fence = grant.state().tenure.known_fence();
+                (grant.claim.renew_up_to(fence), fence)
+            }
+            Self::Release(release) => (release.claim.release(release.skips_min_hold), None),
+        }
+    }
+
     fn due_at(&self) -> Moment {
         match self {
             Self::Renew(grant) => grant.state().lease.due_at(),
@@ -122,9 +135,10 @@ impl Agenda {
 }
 
 impl Renewer {
-    pub fn start(router: Arc<Router>, uses_inbox: bool, replicas: u32) -> Result<Arc<Self>> {
+    pub fn start(router: Arc<Router>, manner: &Manner) -> Result<Arc<Self>> {
         let (agenda, alarm, backlogs) = Default::default();
-        let renewer = Arc::new(Self { router, uses_inbox, replicas, agenda, alarm, backlogs });
+        let (uses_inbox, replicas, stand_in) = (manner.uses_inbox, manner.replicas, manner.stand_in.clone());
+        let renewer = Arc::new(Self { router, stand_in, uses_inbox, replicas, agenda, alarm, backlogs });
         let timer = renewer.clone();
         thread::Builder::new().name("leaselock-timer".into()).spawn(move || timer.keep_time())?;
         Ok(renewer)
@@ -224,6 +238,10 @@ impl Renewer {
     }
 
     fn dispatch(self: &Arc<Self>, chore: Chore) {
+        if let Some(stand_in) = &self.stand_in {
+            let (at, (command, fence)) = (Moment::now(), chore.command());
+            return self.answered(&chore, Some((at, fence)), stand_in(&command));
+        }
         let address = self.router.known(chore.claim().key()).map(|pool| pool.address.clone());
         let mut backlogs = lock(&self.backlogs);
         if let Some(backlog) = backlogs.get_mut(&address) {
@@ -282,19 +300,14 @@ impl Renewer {
         let (is_pipeline, mut may_open_inbox) = (chores.len() > 1, self.uses_inbox);
         let (mut all, mut commands) = (Vec::new(), Vec::new());
         for chore in chores {
-            let mut sent = match &chore {
-                Chore::Release(release) => {
-                    Sent { command: release.claim.release(release.skips_min_hold), chore, fence: None, listener: None }
+            let (command, fence) = chore.command();
+            let listener = match &chore {
+                Chore::Renew(grant) if may_open_inbox && (is_pipeline || grant.claim.terms.keepalive) => {
+                    Some(self.listener(grant, Some((at, fence))))
                 }
-                Chore::Renew(grant) => {
-                    let fence = grant.state().tenure.known_fence();
-                    let mut command = grant.claim.renew();
-                    command.arg("UPTO").arg(fence.map(|fence| ("FENCE", fence)));
-                    let wants_inbox = may_open_inbox && (is_pipeline || grant.claim.terms.keepalive);
-                    let listener = wants_inbox.then(|| self.listener(grant, Some((at, fence))));
-                    Sent { chore, command, fence, listener }
-                }
+                _ => None,
             };
+            let mut sent = Sent { chore, command, fence, listener };
             let mut command = sent.command.clone();
             if let (Chore::Renew(grant), Some(listener)) = (&sent.chore, &sent.listener) {
                 match Ticket::new(pool, listener, sending.patience) {

@@ -38,7 +38,7 @@ pub struct Sending {
 pub struct NodePool {
     pub address: Address,
     /// Its last request failed in a way that may mean that it is no longer the primary.
-    pub(super) is_suspect: AtomicBool,
+    pub is_suspect: AtomicBool,
     pub(super) inbox: Inbox,
     target: Arc<Target>,
     state: Mutex<State>,

@@ -60,7 +60,7 @@ pub struct Ending {
 impl Client {
     pub fn start(router: Router, manner: Manner) -> Result<Self> {
         let router = Arc::new(router);
-        let renewer = Renewer::start(router.clone(), manner.uses_inbox, manner.replicas)?;
+        let renewer = Renewer::start(router.clone(), &manner)?;
         let (closing, grants, late_releases, acquiring) = Default::default();
         Ok(Self { router, manner, closing, renewer, grants, late_releases, acquiring })
     }
@@ -88,10 +88,10 @@ impl Client {
     }
 
     /// Whether every key was still held, or `None` if an earlier send may have released them.
-    pub fn release(&self, ending: Ending) -> Result<Option<bool>> {
+    pub async fn release(&self, ending: Ending) -> Result<Option<bool>> {
         let claim = ending.claim.clone();
         let mut wait = self.wait(claim.key(), Lane::Releases, SHORT_WAIT);
-        match wait.send(&claim.release(ending.skips_min_hold)).and_then(decode::<usize>) {
+        match wait.send(&claim.release(ending.skips_min_hold)).await.and_then(decode::<usize>) {
             Ok(count) => {
                 if ending.has_stray {
                     let until = Moment::now() + STRAY_TIME + claim.ttl();

@@ -1,8 +1,10 @@
 //! One hold on the server, as its guards and the renewer share it.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 
 use super::inbox::Ticket;
+use super::observation::{Observation, Operation};
 use crate::clock::Moment;
 use crate::error::{Loss, Result};
 use crate::lock;
@@ -28,12 +30,25 @@ pub struct State {
     pub tenure: Tenure,
     /// Of the last request that went through the inbox.
     pub ticket: Option<Ticket>,
+    /// Of the hold, until its outcome is known.
+    pub observation: Option<Observation>,
+    /// The tasks that wait for the next change.
+    pub sleepers: Vec<Waker>,
+    was_loss_observed: bool,
 }
 
 impl Grant {
     pub fn new(claim: Arc<Claim>, granted: Granted, has_stray: bool, on_renewal: Option<RenewalHook>) -> Self {
         let (lease, tenure) = (Lease::new(&claim, granted.lease_end), Tenure::new(granted.fence, claim.terms.limit()));
-        let state = Mutex::new(State { lease, tenure, ticket: None });
+        let observation = Some(Observation::begin(Operation::Hold, &claim));
+        let state = Mutex::new(State {
+            lease,
+            tenure,
+            ticket: None,
+            observation,
+            sleepers: Vec::new(),
+            was_loss_observed: false,
+        });
         Self { claim, seats: granted.seats, has_stray, on_renewal, state, changed: Condvar::new() }
     }
 
@@ -48,6 +63,13 @@ impl Grant {
         let outcome = change(&mut state);
         if before != (state.lease.told, state.lease.reprieve) {
             self.changed.notify_all();
+        }
+        state.sleepers.drain(..).for_each(Waker::wake);
+        let is_loss = |loss: &Loss| matches!(loss, Loss::Gone | Loss::Expired) && !state.was_loss_observed;
+        if let Some(loss) = state.lease.told.filter(is_loss) {
+            state.was_loss_observed = true;
+            drop(state);
+            Observation::begin(Operation::Loss, &self.claim).end(loss);
         }
         outcome
     }
