@@ -48,7 +48,7 @@ test-valgrind: build ## Run the server tests under valgrind (half an hour)
 	@scripts/need redis-server valgrind
 	REDIS_SERVER_WRAPPER='valgrind $(VALGRIND)' $(SERVER_TESTS) -- --skip million
 
-test-clients: build ## Lint and test the four clients (needs Python 3.11, Node 20, Java 17 and Maven)
+test-clients: build ## Lint and test the clients (needs Python 3.11, Node 20, Java 17, Maven and Go 1.24)
 	clients/test
 
 test-alerts: build ## Check the alert rules on a real Prometheus
