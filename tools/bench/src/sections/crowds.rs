@@ -14,13 +14,15 @@ use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 
 /// Each with its driver, and the driver's argument.
-const CLIENTS: [(&str, &str, &str); 6] = [
+const CLIENTS: [(&str, &str, &str); 8] = [
     ("Python, threads", "python/driver", "threads"),
     ("Python, asyncio", "python/driver", "asyncio"),
     ("Node, ioredis", "node/driver", "ioredis"),
     ("Node, node-redis", "node/driver", "redis"),
     ("Java", "java/driver", "newest"),
-    ("Rust, blocking", "rust/driver", "release"),
+    ("Rust, blocking", "rust/driver", "driver"),
+    ("Rust, tokio", "rust/driver", "async-driver"),
+    ("Go", "go/driver", "plain"),
 ];
 
 /// How many of the holds to keep are asked for at a time.
@@ -37,9 +39,10 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let mut rows = Vec::new();
     for (label, program, argument) in CLIENTS {
         // A smoke run does not wait for an optimised build.
-        let argument = if argument == "release" { lab.size("release", "debug") } else { argument };
+        let profile = (program == "rust/driver").then(|| lab.size("release", "debug"));
+        let arguments: Vec<_> = [argument].into_iter().chain(profile).collect();
         let server = lab.builder(Side::Ours).start();
-        let mut driver = Driver::start(program, argument, &server).await;
+        let mut driver = Driver::start(program, &arguments, &server).await;
         let (failures, seconds) = serve_at_once(&mut driver, tasks).await;
         let ttl = lab.size(Duration::from_secs(30), Duration::from_secs(3));
         let cores = keep_renewed(&mut driver, &server, holds, ttl).await;
@@ -92,9 +95,9 @@ fn acquire(name: &str, ttl: Duration) -> Value {
 }
 
 impl Driver {
-    async fn start(program: &str, argument: &str, server: &Server) -> Self {
+    async fn start(program: &str, arguments: &[&str], server: &Server) -> Self {
         let mut command = Command::new(project_root().join("clients").join(program));
-        command.arg(argument).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
         let (requests, answers) = (child.stdin.take().expect("piped"), child.stdout.take().expect("piped"));
         let mut driver = Self { child, requests, answers: BufReader::new(answers).lines() };

@@ -70,10 +70,11 @@ impl Driver {
     }
 
     pub fn connect(self, mode: &str, port: u16) -> Self {
-        let service = testkit::Sentinel::SERVICE;
-        let request = json!({
-            "op": "connect", "client": "main", "mode": mode, "host": "127.0.0.1", "port": port, "protocol": 2, "service": service
-        });
+        let mut request =
+            json!({"op": "connect", "client": "main", "mode": mode, "host": "127.0.0.1", "port": port, "protocol": 2});
+        if mode == "sentinel" {
+            request["service"] = testkit::Sentinel::SERVICE.into();
+        }
         self.call(request).unwrap_or_else(|error| panic!("{} cannot connect: {error}", self.name));
         self
     }

@@ -25,7 +25,7 @@ use workers::Worker;
 /// It outlasts a failover of the run, although its holder is told a fifth of it before its end.
 const LONG_JOB_MS: i64 = 45_000;
 /// A primary that has lost confirmed grants waits out their leases, which a longer job would make a long wait.
-const CONFIRMED_JOB_MS: i64 = 6000;
+const CONFIRMED_JOB_MS: i64 = 15_000;
 /// Longer than a worker's lease.
 const FREEZE: Duration = Duration::from_millis(1300);
 
