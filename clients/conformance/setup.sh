@@ -50,12 +50,17 @@ together() {
     return $status
 }
 
-# Usage: on_every_variant DRIVER..., with five drivers, which may be one client on several versions of its library.
-# A driver's first run has every case. Any other leaves out the deployments that its variant does not change.
-on_every_variant() {
+# Installs the shared suite's tools, and the server and the old module that some of its cases start.
+prepare_suite() {
     make_venv "$root/target/clients/conformance" "$root/clients/conformance/requirements.txt"
     "$root/scripts/server" valkey-server-9.1 >/dev/null
     "$root/scripts/released" 0.2.0 >/dev/null
+}
+
+# Usage: on_every_variant DRIVER..., with five drivers, which may be one client on several versions of its library.
+# A driver's first run has every case. Any other leaves out the deployments that its variant does not change.
+on_every_variant() {
+    prepare_suite
     seen='|' first=$1
     for variant in plain valkey replica confirmed slow; do
         case $variant$seen in

@@ -30,7 +30,12 @@ def shop(*settings, classpath=CLASSPATH):
             except urllib.error.URLError as error:
                 return getattr(error, "code", None)
 
-    own = [f"server.address={HOST}", f"server.port={port}", "leaselock.ttl=9s", "spring.lifecycle.timeout-per-shutdown-phase=2m"]
+    own = [
+        f"server.address={HOST}",
+        f"server.port={port}",
+        "leaselock.ttl=9s",
+        "spring.lifecycle.timeout-per-shutdown-phase=2m",
+    ]
     command = [*JAVA, classpath, "shop.Shop", *(f"--{it}" for it in [*own, *settings])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as process:
         try:
@@ -48,7 +53,10 @@ def counts(get):
 def test_on_jedis_under_sentinel_through_a_failover_and_a_shutdown(spawn):
     with ExitStack() as stack:
         group = deployments.sentinel(stack)
-        sentinel = ["spring.data.redis.sentinel.master=main", f"spring.data.redis.sentinel.nodes={HOST}:{group.sentinel.port}"]
+        sentinel = [
+            "spring.data.redis.sentinel.master=main",
+            f"spring.data.redis.sentinel.nodes={HOST}:{group.sentinel.port}",
+        ]
         process, get = stack.enter_context(shop(*sentinel, "leaselock.prefix=shop:"))
         assert (get("client"), get("registry"), get("misspelt/7")) == ("JedisConnectionFactory", "true", 500)
         wait_until(lambda: all(counts(get)))
@@ -76,8 +84,15 @@ def test_on_lettuce_with_tls_a_grace_holds_up_no_other_job():
     with ExitStack() as stack:
         tls = deployments.tls(stack)
         (server,) = tls.nodes
-        settings = [f"spring.data.redis.host={HOST}", f"spring.data.redis.port={tls.settings['port']}", "spring.data.redis.database=2"]
-        bundle = ["spring.data.redis.ssl.bundle=redis", f"spring.ssl.bundle.pem.redis.truststore.certificate=file:{tls.settings['ca']}"]
+        settings = [
+            f"spring.data.redis.host={HOST}",
+            f"spring.data.redis.port={tls.settings['port']}",
+            "spring.data.redis.database=2",
+        ]
+        bundle = [
+            "spring.data.redis.ssl.bundle=redis",
+            f"spring.ssl.bundle.pem.redis.truststore.certificate=file:{tls.settings['ca']}",
+        ]
         _, get = stack.enter_context(shop(*settings, *bundle, classpath=f"{CLASSPATH}:{os.environ['LETTUCE_JAR']}"))
         assert get("client") == "LettuceConnectionFactory"
         wait_until(lambda: counts(get)[0])
@@ -101,7 +116,9 @@ def test_in_a_cluster(cluster):
         assert all(int(get(f"ship/{order}")) for order in range(8))
 
 
-@pytest.mark.parametrize(("setting", "words"), [("shop.at-least=8d", "lockAtLeastFor"), ("leaselock.tll=5s", "leaselock.tll")])
+@pytest.mark.parametrize(
+    ("setting", "words"), [("shop.at-least=8d", "lockAtLeastFor"), ("leaselock.tll=5s", "leaselock.tll")]
+)
 def test_a_setting_that_could_never_work_stops_the_start(server, capfd, setting, words):
     with shop(f"spring.data.redis.host={HOST}", f"spring.data.redis.port={server.port}", setting) as (process, _):
         assert process.wait(PATIENCE_S) == 1

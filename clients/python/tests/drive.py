@@ -140,7 +140,8 @@ async def forget(hold):
 
 
 async def convert(hold, **options):
-    return {"fence": await (callers[hold].call if hold in callers else anywhere)(lambda: holds[hold].convert(**options))}
+    call = callers[hold].call if hold in callers else anywhere
+    return {"fence": await call(lambda: holds[hold].convert(**options))}
 
 
 async def execute(hold, command):

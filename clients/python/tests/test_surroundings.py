@@ -92,7 +92,7 @@ def test_a_redis_lock_has_a_fence_and_its_errors_are_lock_errors(server, tmp_pat
     lock = server.client().lock("job", timeout=10, lock_class=RedisLock)
     assert lock.fence is None
     with lock:
-        assert lock.fence == server.call("LOCK.INFO", "job")["holders"][0]["fence"]
+        assert lock.fence == Locks(server.admin).info("job").holders[0].fence
         assert server.admin.pttl("job") <= 10_000
     assert lock.fence is None
     (tmp_path / "redis-lock.journal").touch()

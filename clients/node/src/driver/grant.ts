@@ -183,7 +183,7 @@ export class Grant implements Item {
 
   /** What ends the hold takes another connection, and must not overtake them. */
   async writesEnded(): Promise<void> {
-    await Promise.allSettled(this.#writes ?? []);
+    if (this.#writes) await Promise.allSettled(this.#writes);
   }
 
   /** Stops renewing, and releases. It never rejects. */
