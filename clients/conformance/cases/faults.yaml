@@ -95,6 +95,21 @@
     - release: a
     - info: null
 
+- name: an inbox that dies in silence while it owes a renewal does not cost the lease
+  servers: [scratch_confirmed]
+  steps:
+    - redis: CONFIG SET lock.confirm-timeout 60000
+    # Some clients renew through the inbox only when several holds are due, or with keep-alive.
+    - {acquire: bound, keys: [$k-bound], ttl: 5100, keepalive: true, max_hold: 60000, wait: 30000}
+    - {acquire: a, ttl: 5100, wait: 30000}
+    - replicas: freeze
+    - renewed: $k
+    - proxy: die
+    - replicas: thaw
+    - info: {holders: [{age: {above: 6500}}]}
+    - check: a
+    - check: bound
+
 - name: a release does not queue behind grants and writes that wait for a replica
   servers: [scratch_confirmed]
   steps:

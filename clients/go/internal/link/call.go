@@ -206,6 +206,9 @@ func (c *Call) throughInbox(ctx context.Context, target *node, command Command, 
 		return reply, failure
 	}
 	c.WasQueued = true
+	if c.Kind == Renewal {
+		target.inbox.hurry(ticket.reading, send.patience)
+	}
 	select {
 	case letter := <-ticket.letters:
 		if text := protocol.Text(letter[2]); text != "" {

@@ -14,6 +14,8 @@ const (
 	// A read is short, so that the connection never looks idle and a dead one is noticed.
 	readMs       = 1000
 	readPatience = 2500 * time.Millisecond
+	hurriedTicks = 13
+	tick         = 100 * time.Millisecond
 )
 
 // An inbox reads one node's LOCK.INBOX for as long as anything uses it, and hands out the replies by their tags.
@@ -36,6 +38,8 @@ type reading struct {
 
 	tickets map[string]*Ticket
 	wasUsed bool
+	// answered is there while the read that is under way is hurried, and closes with its reply.
+	answered chan struct{}
 }
 
 // A Ticket is one request's place in an inbox. The inbox stays open until every Ticket is returned.
@@ -99,6 +103,10 @@ func (in *inbox) deliver(own *reading, letters []any) bool {
 	if in.reading != own {
 		return false
 	}
+	if own.answered != nil {
+		close(own.answered)
+		own.answered = nil
+	}
 	for _, item := range letters {
 		letter := protocol.List(item)
 		if ticket := own.tickets[protocol.Text(letter[0])]; ticket != nil && len(ticket.letters) == 0 {
@@ -112,6 +120,31 @@ func (in *inbox) deliver(own *reading, letters []any) bool {
 	}
 	own.wasUsed = isNeeded
 	return in.reading != nil
+}
+
+// hurry is for a pending renewal that could not afford to wait until a dead connection is noticed as usual.
+func (in *inbox) hurry(own *reading, patience time.Duration) {
+	in.mutex.Lock()
+	defer in.mutex.Unlock()
+	if patience < readPatience && own.answered == nil {
+		own.answered = make(chan struct{})
+		go in.watch(own, own.answered)
+	}
+}
+
+// watch counts turns of a timer, so that a pause of this process is not taken for a dead server.
+func (in *inbox) watch(own *reading, answered <-chan struct{}) {
+	for range hurriedTicks {
+		select {
+		case <-time.After(tick):
+		case <-answered:
+			return
+		case <-own.ended.Done():
+			return
+		}
+	}
+	in.lane.onSilence()
+	in.close(own, protocol.Broken(errors.New("the server did not answer in time")))
 }
 
 // close ends that reading; or with nil, whichever there is.

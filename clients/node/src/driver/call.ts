@@ -172,6 +172,7 @@ export class Call {
       const reply = await this.#exchange(node, [...request(waitMs), "REPLYTO", inbox.id, tag], isAsking, at);
       if (reply !== "PENDING") return reply;
       this.queued = true;
+      if (this.#manner.lane === "urgent") inbox.hurry(this.#patienceMs(at));
       return await this.#await(
         (resolve, reject) => letter.passTo({ resolve, reject }),
         waitMs + this.hub.timeoutMs * 2,

@@ -1,11 +1,12 @@
 import { LockConnectionError } from "../errors.js";
 import { broken, messageOf } from "../protocol/faults.js";
-import type { Link } from "./link.js";
+import type { Link, Request } from "./link.js";
 import { defer } from "./time.js";
 
 /** A read is short, so that the connection never looks idle and a dead one is noticed. */
 const READ_MS = 1000;
 const READ_PATIENCE_MS = 2500;
+const HURRIED_PATIENCE_MS = 1300;
 
 type Mail = [id: string, letters: [tag: string, reply: unknown, error: string | null][]];
 
@@ -50,6 +51,7 @@ export class Inbox {
   readonly #link: Link;
   readonly #expected = new Map<string, Listener>();
   #tags = 0;
+  #underWay: Request | undefined;
 
   constructor(link: Link, patienceMs: number, onBreak: () => void) {
     this.#link = link;
@@ -71,6 +73,11 @@ export class Inbox {
 
   forget(tag: string): void {
     this.#expected.delete(tag);
+  }
+
+  /** For a pending renewal that could not afford to wait until a dead connection is noticed as usual. */
+  hurry(patienceMs: number): void {
+    if (this.#underWay && patienceMs < READ_PATIENCE_MS) this.#underWay.patienceMs = HURRIED_PATIENCE_MS;
   }
 
   /** Fails every request, so that it is sent again. */
@@ -101,8 +108,9 @@ export class Inbox {
   }
 
   #read(ms: number, patienceMs: number): Promise<Mail> {
-    return new Promise((resolve, reject) =>
-      this.#link.send({ command: ["LOCK.INBOX", ms], isAsking: false, patienceMs, resolve, reject }),
-    );
+    return new Promise((resolve, reject) => {
+      this.#underWay = { command: ["LOCK.INBOX", ms], isAsking: false, patienceMs, resolve, reject };
+      this.#link.send(this.#underWay);
+    });
   }
 }

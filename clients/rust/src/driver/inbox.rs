@@ -21,6 +21,8 @@ use crate::protocol::reply::decode;
 /// Short enough that no proxy takes the connection for idle, and that a dead one is noticed.
 const READ: Duration = Duration::from_secs(1);
 const READ_PATIENCE: Duration = Duration::from_millis(2500);
+const HURRIED_TICKS: u32 = 13;
+const TICK: Duration = Duration::from_millis(100);
 
 /// Gets the reply, and a failure if the inbox closes while its ticket lives. It must not block.
 pub type Listener = Arc<dyn Fn(Result<Value>) + Send + Sync>;
@@ -38,6 +40,9 @@ struct Open {
     id: String,
     listeners: HashMap<u64, Listener>,
     next_tag: u64,
+    /// How many reads have been answered, and the last one that was hurried.
+    reads: u64,
+    hurried: Option<u64>,
 }
 
 /// The right to one tag's reply. It keeps the inbox open, and with it any keep-alive binding.
@@ -119,13 +124,37 @@ fn open(pool: &Arc<NodePool>, patience: Duration) -> Result<()> {
     let (pool, own_id) = (pool.clone(), id.clone());
     thread::Builder::new().name("leaselock-inbox".into()).spawn(move || {
         if let Err(failure) = deliver(&pool, connection, &own_id) {
-            pool.is_suspect.store(true, Relaxed);
-            pool.drop_connections();
-            pool.inbox.close(Some(&own_id), &failure.message);
+            give_up(&pool, &own_id, &failure.message);
         }
     })?;
-    *slot = Some(Open { id, listeners: HashMap::new(), next_tag: 0 });
+    *slot = Some(Open { id, listeners: HashMap::new(), next_tag: 0, reads: 0, hurried: None });
     Ok(())
+}
+
+fn give_up(pool: &NodePool, id: &str, why: &str) {
+    pool.is_suspect.store(true, Relaxed);
+    pool.drop_connections();
+    pool.inbox.close(Some(id), why);
+}
+
+/// For a pending renewal that could not afford to wait until a dead connection is noticed as usual.
+pub fn hurry(pool: &Arc<NodePool>, patience: Duration) {
+    let mut open = lock(&pool.inbox.open);
+    let Some(open) = open.as_mut().filter(|open| patience < READ_PATIENCE && open.hurried != Some(open.reads)) else {
+        return;
+    };
+    let (pool, id, read) = (pool.clone(), open.id.clone(), open.reads);
+    let watcher = thread::Builder::new().name("leaselock-inbox".into()).spawn(move || {
+        // It counts turns of a timer, so that a pause of this process is not taken for a dead server.
+        let is_silent = (0..HURRIED_TICKS).all(|_| {
+            thread::sleep(TICK);
+            pool.inbox.with(&id, |open| open.reads) == Some(read)
+        });
+        if is_silent {
+            give_up(&pool, &id, &format!("{} did not answer in time", pool.address));
+        }
+    });
+    open.hurried = watcher.is_ok().then_some(read);
 }
 
 fn read(pool: &NodePool, connection: &mut Connection, wait: Duration) -> Result<(String, Vec<Letter>)> {
@@ -143,6 +172,7 @@ fn deliver(pool: &NodePool, mut connection: Connection, id: &str) -> Result<()> 
         if current != id {
             return Err(closed(pool));
         }
+        inbox.with(id, |open| open.reads += 1);
         if letters.is_empty() {
             lock(&inbox.open).take_if(|open| open.id == id && open.listeners.is_empty());
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::grant::Grant;
-use super::inbox::{Listener, Ticket};
+use super::inbox::{Listener, Ticket, hurry};
 use super::manner::{Manner, StandIn};
 use super::pool::{NodePool, Sending};
 use super::router::{Router, Via};
@@ -335,7 +335,9 @@ impl Renewer {
                     } else {
                         pool.accept(reply, at)
                     };
-                    if !reply.as_ref().is_ok_and(is_pending) {
+                    if reply.as_ref().is_ok_and(is_pending) {
+                        hurry(pool, sending.patience);
+                    } else {
                         self.answered(&sent.chore, Some((at, sent.fence)), reply);
                     }
                 }

@@ -95,7 +95,9 @@ class Courier:
             except Exception as error:
                 replies = [error] * count
         for job, own_inbox, tag, place in sent:
-            if replies[place] != b"PENDING" and (not own_inbox or own_inbox.forget(tag)):
+            if own_inbox and replies[place] == b"PENDING":
+                own_inbox.hurry(wait)
+            elif not own_inbox or own_inbox.forget(tag):
                 self._answer(node, job, sent_at, own_inbox, replies[place])
 
     def _answer(self, node: Node, job: _Job, sent_at: float, inbox: Inbox | None, reply: Any) -> None:

@@ -1,5 +1,6 @@
 """One connection's LOCK.INBOX, and the reader that hands each reply to whoever waits for it."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ _OPEN = b"*2\r\n$10\r\nLOCK.INBOX\r\n$1\r\n0\r\n"
 # A read is short, so that the connection never looks idle and a dead one is noticed.
 _READ = b"*2\r\n$10\r\nLOCK.INBOX\r\n$4\r\n1000\r\n"
 _READ_PATIENCE_S = 2.5
+_HURRIED_TICKS, _TICK_S = 13, 0.1
 _LINGER_S = 5.0
 
 _parse_error: Callable[[str], Exception] = DefaultParser.parse_error
@@ -35,6 +37,7 @@ class Inbox:
         self._awaiting_id: list[Listener] = []
         self._tags = itertools.count()
         self._is_used = False
+        self._reads, self._hurried = 0, -1
 
     @property
     def in_use(self) -> bool:
@@ -63,6 +66,21 @@ class Inbox:
         """Whether the tag had no reply yet."""
         return self._expected.pop(tag, None) is not None
 
+    def hurry(self, patience: float) -> None:
+        """For a pending renewal that could not afford to wait until a dead connection is noticed as usual."""
+        if patience < _READ_PATIENCE_S and self._hurried != self._reads:
+            self._hurried = self._reads
+            self._io.spawn(functools.partial(self._watch, self._reads))
+
+    async def _watch(self, read: int) -> None:
+        # It counts turns of a timer, so that a pause of this process is not taken for a dead server.
+        for _ in range(_HURRIED_TICKS):
+            await self._io.mailbox().take(_TICK_S)
+            if self._reads != read or self.failure:
+                return
+        self._on_break()
+        self.close("the server did not answer in time")
+
     def close(self, why: str) -> None:
         """Fails every request, so that it is sent again. The reader ends after its current read."""
         self.failure = self.failure or exceptions.ConnectionError(f"The connection for waiting has closed: {why}")
@@ -80,6 +98,7 @@ class Inbox:
             used_at = now()
             while not self.failure and (self.in_use or now() - used_at < _LINGER_S):
                 identity, letters = await self._read(_READ, _READ_PATIENCE_S)
+                self._reads += 1
                 if identity != self.id:
                     why = "nobody read it in time"
                     break

@@ -284,6 +284,8 @@ final class Call {
                     unaccounted--;
                 }
                 judge(reply);
+            } else if (attempt == this && kind == Kind.RENEWAL) {
+                node.inbox.hurry(patience());
             }
         }
 

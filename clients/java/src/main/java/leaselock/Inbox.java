@@ -12,6 +12,7 @@ final class Inbox implements Connection.Exchange {
     /** A read is short, so that the connection never looks idle and a dead one is noticed. */
     private static final long READ_MS = 1000;
     private static final long READ_PATIENCE = 2500 * Time.MS;
+    private static final long HURRIED_PATIENCE = 1300 * Time.MS;
 
     interface Waiter {
         /** The inbox has an id, so the request can go out. */
@@ -25,7 +26,8 @@ final class Inbox implements Connection.Exchange {
     private final Map<String, Waiter> waiters = new LinkedHashMap<>();
     private final Set<Runnable> bindings = new HashSet<>();
     private final Runnable onSilence;
-    private long openingPatience;
+    /** That of the read that is under way. */
+    private long patience;
     private String id;
     private boolean isReading;
     private boolean wasUsed;
@@ -41,10 +43,10 @@ final class Inbox implements Connection.Exchange {
         return id;
     }
 
-    void open(long patience) {
+    void open(long openingPatience) {
         wasUsed = true;
         if (!isReading) {
-            openingPatience = patience;
+            patience = openingPatience;
             isReading = true;
             connection.send(this);
         }
@@ -69,13 +71,20 @@ final class Inbox implements Connection.Exchange {
         bindings.remove(onClosed);
     }
 
+    /** For a pending renewal that could not afford to wait until a dead connection is noticed as usual. */
+    void hurry(long ownPatience) {
+        if (id != null && ownPatience < READ_PATIENCE) {
+            patience = HURRIED_PATIENCE;
+        }
+    }
+
     void drop(String why) {
         connection.drop(why);
     }
 
     @Override
     public long patience() {
-        return id == null ? openingPatience : READ_PATIENCE;
+        return patience;
     }
 
     @Override
@@ -116,6 +125,7 @@ final class Inbox implements Connection.Exchange {
         isReading = isNeeded || wasUsed;
         wasUsed = isNeeded;
         if (isReading) {
+            patience = READ_PATIENCE;
             connection.send(this);
         } else {
             id = null;

@@ -170,6 +170,8 @@ public final class Driver {
 
     /** The fake's guarded writes go to the real server, inside a script. */
     private static FakeLocks fakeOn(RedisURI uri) {
+        // A first connection loads so many classes that, on the fake's own thread, it could use up a short lease.
+        REAL.connect(uri).close();
         return new FakeLocks(command -> {
             try (StatefulRedisConnection<String, String> real = REAL.connect(uri)) {
                 List<Object> reply = real.sync().eval("return {redis.call(unpack(ARGV))}", ScriptOutputType.MULTI,
