@@ -73,6 +73,13 @@ class Client:
         return self.others[-1]
 
 
+def in_the_same_process(fake):
+    """Two Locks on one Redis client know which holds are nested in which, and so must two fakes here."""
+    other = fake.another()
+    other._client = fake._client
+    return other
+
+
 async def connect(
     client, mode, host, port, protocol, service=None, ca=None, prefix="", plain_sentinels=False, fake=None, **settings
 ):
@@ -90,7 +97,8 @@ async def connect(
     make = functools.partial(package.Locks, connection, prefix)
     if fake:
         kind = leaselock.testing.FakeLocks if THREADS else leaselock.testing.AsyncFakeLocks
-        make = fakes.setdefault(fake, kind(prefix, on_execute=connection.execute_command)).another
+        process = fakes.setdefault(fake, kind(prefix, on_execute=connection.execute_command)).another()
+        make = functools.partial(in_the_same_process, process)
     clients[client] = Client(connection, make)
 
 
