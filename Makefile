@@ -11,7 +11,7 @@ SEED ?= 1
 LIVES ?= 200
 PREFIX ?= /usr/local
 
-.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-recipes test-alerts test-packages test-arm64 lint bench chaos chaos-clients model soak fixtures fuzz mutants install dist
+.PHONY: help build run run-ha test test-failovers test-matrix test-valgrind test-clients test-recipes test-alerts test-proxies test-containers test-musl test-packages test-arm64 lint bench chaos chaos-clients model soak fixtures fuzz mutants install dist
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -51,8 +51,17 @@ test-valgrind: build ## Run the server tests under valgrind (half an hour)
 test-clients: build ## Lint and test the clients (needs Python 3.11, Node 20, Java 17, Maven and Go 1.24)
 	clients/test
 
-test-alerts: build ## Check the alert rules on a real Prometheus
+test-alerts: build ## Raise each alert on a real Prometheus, and follow its runbook
 	scripts/test-alerts
+
+test-proxies: build ## Try locks through HAProxy, Envoy and twemproxy
+	scripts/test-proxies
+
+test-containers: ## Build the image, start a server from it, and check the Kubernetes files (needs root and micromamba)
+	scripts/test-containers
+
+test-musl: ## Build the tarball for Alpine, and try it in a Redis that is built for musl
+	scripts/test-musl
 
 test-recipes: build ## Run the code of docs/recipes.md (needs Python 3.11)
 	tests/recipes/test

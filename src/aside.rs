@@ -61,14 +61,25 @@ pub fn take(key: &Key) -> Option<Entry> {
     with_table(|table| table.remove(&place(key)))
 }
 
-/// The keys of up to `count` locks that pass `is_wanted`, of the next `count` after `after`; and the last of those.
-pub fn next_keys(after: Option<&Key>, count: usize, is_wanted: impl Fn(&Entry) -> bool) -> (Vec<Key>, Option<Key>) {
+/// Visits the next `count` locks after `after`, and gives the last one's key if there may be more. `visit` must not touch
+/// this table.
+pub fn visit_next(after: Option<&Key>, count: usize, mut visit: impl FnMut(&Key, &Entry)) -> Option<Key> {
     with_table(|table| {
         let from: Bound<_> = after.map_or(Unbounded, |key| Excluded(place(key)));
-        let entries: Vec<_> = table.range((from, Unbounded)).take(count).collect();
-        let last = entries.last().filter(|_| entries.len() == count).map(|((_, key), _)| key.clone());
-        (entries.into_iter().filter(|(_, entry)| is_wanted(entry)).map(|((_, key), _)| key.clone()).collect(), last)
+        let visited = table.range((from, Unbounded)).take(count).inspect(|((_, key), entry)| visit(key, entry));
+        visited.enumerate().last().filter(|(index, _)| index + 1 == count).map(|(_, ((_, key), _))| key.clone())
     })
+}
+
+/// The keys of those of the same locks that pass `is_wanted`, and what [`visit_next`] gives.
+pub fn next_keys(after: Option<&Key>, count: usize, is_wanted: impl Fn(&Entry) -> bool) -> (Vec<Key>, Option<Key>) {
+    let mut keys = Vec::new();
+    let last = visit_next(after, count, |key, entry| {
+        if is_wanted(entry) {
+            keys.push(key.clone());
+        }
+    });
+    (keys, last)
 }
 
 pub fn keys_in_slots(first: u16, last: u16) -> Vec<Key> {

@@ -12,8 +12,8 @@ use crate::expiry::{self, LockKey};
 use crate::host::{self, Configured, Context, Flags, InfoValue, Listener, ServerEvent, Str, Waker};
 use crate::keyspace::PROBE_COMMAND;
 use crate::walk::{self, Walk};
-use crate::{aside, cluster, config_file, eviction, journal, long_holds, notices, recovery, removals, replication};
-use crate::{sentinels, settings, state};
+use crate::{aside, census, cluster, config_file, eviction, journal, long_holds, notices, recovery, removals};
+use crate::{replication, sentinels, settings, shown_settings, state};
 
 /// The database that the running `MOVE` was sent in.
 static MOVED_FROM: AtomicU32 = AtomicU32::new(0);
@@ -107,7 +107,10 @@ impl Listener for Events {
                     state::notice(Notice::Disconnected(client));
                 }
             }
-            ServerEvent::Configured => recovery::configured(ctx),
+            ServerEvent::Configured => {
+                shown_settings::refresh(ctx);
+                recovery::configured(ctx);
+            }
             ServerEvent::ShuttingDown => recovery::shutting_down(ctx),
             ServerEvent::Cron => {
                 state::notice(Notice::Tick);
@@ -116,6 +119,7 @@ impl Listener for Events {
                 cluster::tick(ctx);
                 recovery::tick(ctx);
                 eviction::tick(ctx);
+                census::tick(ctx);
             }
         }
     }
@@ -157,6 +161,7 @@ impl Listener for Events {
         });
         let (mut numbers, trouble, lead_error) = of_engine.unwrap_or_default();
         let journal = journal::get();
+        numbers.extend(census::statistics());
         numbers.extend([
             ("aside", aside::count() as u64),
             ("journal_bytes", journal.size()),
@@ -170,6 +175,9 @@ impl Listener for Events {
         numbers.into_iter().for_each(|(name, number)| field(name, InfoValue::Number(number)));
         for (name, error) in [("journal_error", trouble), ("lead_error", lead_error)] {
             error.into_iter().for_each(|error| field(name, InfoValue::Text(error.to_string())));
+        }
+        if let Some(settings) = shown_settings::field() {
+            field("settings", InfoValue::Text(settings));
         }
     }
 }

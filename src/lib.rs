@@ -1,10 +1,11 @@
 //! redis-lock: locking as a native Redis command.
 //!
 //! This crate only joins Redis to the rules in `lock-engine`. Imports run one way: `commands`; `events`, `stored`;
-//! `recovery`, `eviction`; `replication`, `sentinels`; `restore`, `long_holds`; `cluster`; `state`; `keyspace`, `replies`; `removals`, `walk`; `journal`, `aside`;
+//! `recovery`, `eviction`, `census`; `replication`, `sentinels`; `restore`, `long_holds`; `cluster`; `state`; `keyspace`, `replies`; `removals`, `walk`; `journal`, `aside`;
 //! the small files; `host`.
 
 mod aside;
+mod census;
 mod cluster;
 mod commands;
 mod config_file;
@@ -24,6 +25,7 @@ mod replies;
 mod restore;
 mod sentinels;
 mod settings;
+mod shown_settings;
 mod state;
 mod stored;
 mod walk;
@@ -46,6 +48,7 @@ fn start(ctx: &host::Context) {
     journal::set_waker(host::wake::<events::Events>);
     state::set_reporter(replication::report_and_beat);
     replication::listen(ctx);
+    shown_settings::refresh(ctx);
     state::notice(Notice::Journal(JournalState::Starting));
     state::notice(Notice::Loading);
     if ctx.flags().is_primary() {

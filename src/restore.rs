@@ -2,13 +2,13 @@
 
 use lock_engine::journal::{Fold, Record};
 use lock_engine::parse::quoted;
-use lock_engine::{Key, Lock, Micros, encoding, slot_of};
+use lock_engine::{Key, Lock, Micros, Notice, encoding, slot_of};
 
 use crate::cluster::OwnNode;
 use crate::host::{self, Context, Mapping};
 use crate::keyspace::{Keyspace, Running};
 use crate::walk::Walk;
-use crate::{aside, journal, removals, state};
+use crate::{aside, journal, notices, removals, state};
 
 /// `keeps_loaded` is for a journal that has been another server's, and so knows nothing of the locks that this one
 /// has had as a replica. Gives false if a lock in the journal could not be decoded, and so is lost.
@@ -48,7 +48,11 @@ pub fn restore(ctx: &Context, fold: &mut Fold<Mapping>, node: Option<&OwnNode>, 
             stale.iter().for_each(|(key, batch)| apply(key, batch));
             for (db, name, lock) in fold.locks() {
                 match lock {
-                    Ok(lock) if removals::has_ended(&lock, wall) || !is_served(name) => {}
+                    Ok(_) if !is_served(name) => {}
+                    // Its holds have lapsed while the server was away, which the log must tell.
+                    Ok(lock) if removals::has_ended(&lock, wall) => {
+                        notices::leave(Notice::removed(Key::new(db, name), &lock, wall));
+                    }
                     Ok(lock) if ctx.select(db) => {
                         apply(&Key::new(db, name), &encoding::whole(&lock));
                         restored += 1;

@@ -44,6 +44,8 @@ const WAIT: Arg = optional(named(c"WAIT", c"wait-ms", Number));
 const EXACT: Arg = switch(c"EXACT", c"exact");
 const UPTO: Arg = switch(c"UPTO", c"upto");
 const FENCE: Arg = optional(named(c"FENCE", c"fence", Number));
+const META: Arg = optional(named(c"META", c"text", Text));
+const REASON: Arg = optional(named(c"REASON", c"reason", Text));
 const NOW: Arg = switch(c"NOW", c"now");
 const REPLYTO: Arg = optional(named(c"REPLYTO", c"replyto", Block(&[arg(c"inbox", Text), arg(c"tag", Text)])));
 const HOLDING: Arg = optional(named(
@@ -62,7 +64,7 @@ macro_rules! acquire_args {
             optional(arg(c"mode", OneOf(&[SHARED, LIMIT]))),
             optional(named(c"WEIGHT", c"weight", Number)),
             $($own,)?
-            optional(named(c"META", c"text", Text)),
+            META,
             ENTRY,
             optional(named(c"MINHOLD", c"minhold-ms", Number)),
             optional(named(c"MAXHOLD", c"maxhold-ms", Number)),
@@ -112,7 +114,7 @@ const LOOK: Command = Command {
 
 const ADMIN: Command = Command { categories: &["admin", "dangerous"], ..USUAL };
 
-pub const COMMANDS: [Command; 20] = [
+pub const COMMANDS: [Command; 21] = [
     Command {
         name: c"lock.acquire",
         handler: handler!(acquire),
@@ -254,6 +256,25 @@ pub const COMMANDS: [Command; 20] = [
         ..LOOK
     },
     Command {
+        name: c"lock.report",
+        handler: handler!(|ctx, argv| run(ctx, argv, parse::report)),
+        arity: -4,
+        // Redis must not take it for a write, since the job's trouble may be that writes are refused.
+        flags: c"fast",
+        summary: c"Logs that a job was killed or skipped for want of its lock.",
+        complexity: c"O(1)",
+        since: c"0.3.0",
+        args: &[
+            KEY,
+            OWNER,
+            arg(c"event", OneOf(&[named(c"KILLED", c"killed", Token), named(c"SKIPPED", c"skipped", Token)])),
+            FENCE,
+            META,
+            REASON,
+        ],
+        ..USUAL
+    },
+    Command {
         name: c"lock.break",
         handler: handler!(|ctx, argv| run(ctx, argv, parse::break_holds)),
         arity: -3,
@@ -264,7 +285,7 @@ pub const COMMANDS: [Command; 20] = [
             KEY,
             arg(c"target", OneOf(&[named(c"FENCE", c"fence", Number), named(c"ALL", c"all", Token)])),
             switch(c"DRAIN", c"drain"),
-            optional(named(c"REASON", c"text", Text)),
+            REASON,
         ],
         ..ADMIN
     },
@@ -274,7 +295,7 @@ pub const COMMANDS: [Command; 20] = [
         arity: -1,
         flags: c"admin allow-stale allow-loading",
         keys: KeySpec::None,
-        summary: c"Lists the latest holds that ended other than by release.",
+        summary: c"Lists the latest incidents, such as holds that ended other than by release.",
         complexity: c"O(N), for N entries in the log",
         args: &[COUNT, optional(named(c"MATCH", c"pattern", Pattern))],
         ..ADMIN

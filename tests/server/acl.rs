@@ -94,7 +94,10 @@ fn commands_are_in_the_standard_categories() {
     }
     let server = Server::start();
     assert_eq!(members(&server, "read"), "await check info");
-    assert_eq!(members(&server, "write"), "_c _gate acquire convert exec macquire mrelease mrenew release renew");
+    assert_eq!(
+        members(&server, "write"),
+        "_c _gate acquire convert exec macquire mrelease mrenew release renew report"
+    );
     assert_eq!(members(&server, "blocking"), "acquire await inbox macquire");
     assert_eq!(members(&server, "admin"), "break log resume top");
     assert_eq!(members(&server, "dangerous"), "break log resume top");
@@ -108,7 +111,7 @@ fn the_lock_category_has_all_that_an_application_needs() {
     let server = Server::with("user app on >secret ~* +@lock");
     assert_eq!(
         members(&server, "lock"),
-        "acquire await check convert exec inbox info macquire mrelease mrenew release renew"
+        "acquire await check convert exec inbox info macquire mrelease mrenew release renew report"
     );
     let mut client = server.client();
     client.ok("AUTH app secret");
@@ -118,7 +121,7 @@ fn the_lock_category_has_all_that_an_application_needs() {
 
 /// A connection as the manual's user for applications. Its users for the command are tested with the command.
 fn application(server: &Server) -> Client {
-    let manual = std::fs::read_to_string(testkit::project_root().join("docs/operations.md")).unwrap();
+    let manual = std::fs::read_to_string(testkit::project_root().join("docs/production.md")).unwrap();
     server.ok(manual.lines().find(|line| line.starts_with("ACL SETUSER app ")).unwrap());
     let mut app = server.client();
     app.ok("AUTH app PASSWORD");

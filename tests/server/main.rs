@@ -19,6 +19,7 @@ mod fixtures;
 mod handover;
 mod holding;
 mod inbox;
+mod incidents;
 mod io_threads;
 mod journal;
 mod keepalive;

@@ -20,6 +20,7 @@ fn getkeys_finds_every_key() {
         ("LOCK.CONVERT k a SHARED", "k"),
         ("LOCK.AWAIT k 1", "k"),
         ("LOCK.BREAK k ALL", "k"),
+        ("LOCK.REPORT k a KILLED", "k"),
         ("LOCK.MACQUIRE 2 x y 1 OWNER a", "x y"),
         ("LOCK.MRENEW 3 x y z a 1", "x y z"),
         ("LOCK.MRELEASE 1 x a", "x"),
@@ -75,7 +76,7 @@ fn replies_that_change_with_time_are_marked_so_that_clients_do_not_cache_them() 
 fn command_docs_describe_every_command() {
     let server = Server::start();
     let names = texts(&server.call("COMMAND LIST FILTERBY MODULE lock"));
-    assert_eq!(names.len(), 20);
+    assert_eq!(names.len(), 21);
     for name in names {
         let reply = server.call(format!("COMMAND DOCS {name}"));
         let docs = reply.field(&name);

@@ -85,7 +85,7 @@ impl Config {
         Ok(self)
     }
 
-    /// Once some server has answered, a request waits an outage out for this long, even if it has no wait left.
+    /// A request waits an outage out for this long, even if it has no wait left.
     pub fn retry_for(mut self, time: Duration) -> Self {
         self.manner.outage = time;
         self

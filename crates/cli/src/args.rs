@@ -8,7 +8,7 @@ use crate::{doctor, metrics, run};
 
 /// Run commands under a Redis lock, and inspect, break and check locks
 #[derive(Parser)]
-#[command(name = "redis-lock", version, arg_required_else_help = false)]
+#[command(name = "redis-lock", version, arg_required_else_help = false, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub action: Action,
@@ -32,7 +32,7 @@ pub enum Action {
     Info(info::Args),
     /// End somebody's hold
     Break(break_lock::Args),
-    /// Show the holds that ended other than by release, newest first
+    /// Show what has gone wrong, newest first: lost holds, killed or skipped jobs, and pauses in granting
     Log(log::Args),
     /// Show the most contended locks, live on a terminal
     Top(top::Args),

@@ -18,6 +18,9 @@ pub struct Connection {
     #[arg(long, short, global = true, env = "REDIS_URL", hide_env_values = true)]
     #[arg(default_value = "redis://127.0.0.1:6379")]
     pub url: String,
+    /// Read the URL from this file, which keeps its password out of `ps` and out of a job's environment
+    #[arg(long, global = true, value_name = "FILE", env = "REDIS_URL_FILE")]
+    pub url_file: Option<PathBuf>,
     /// How long to wait for a server's answer, and to try again during a failover
     #[arg(long, global = true, value_name = "D", default_value = "5s", value_parser = durations::positive)]
     pub timeout: Duration,
@@ -34,7 +37,9 @@ pub struct Connection {
 
 impl Connection {
     pub fn config(&self) -> Result<Config> {
-        let config = Config::from_url(&self.url)?.timeout(self.timeout);
+        let from_file = self.url_file.as_deref().map(read).transpose()?;
+        let url = from_file.as_deref().map_or(self.url.as_str().into(), String::from_utf8_lossy);
+        let config = Config::from_url(&url)?.timeout(self.timeout);
         let client_tls = match (&self.tls_cert, &self.tls_key) {
             (Some(cert), Some(key)) => Some(ClientTlsConfig { client_cert: read(cert)?, client_key: read(key)? }),
             (None, None) => None,
@@ -58,6 +63,11 @@ fn with_certificates(transport: ConnectionInfo, certificates: TlsCertificates) -
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let name = escape(path.as_os_str().as_encoded_bytes());
+    let name = quote(&path.to_string_lossy());
     std::fs::read(path).map_err(|error| Kind::Usage.because(format!("cannot read {name}: {error}")))
+}
+
+/// A word of the command line, for a message. It may be a misplaced URL with a password in it.
+pub fn quote(word: &str) -> String {
+    if word.contains(":/") || word.contains('@') { "<URL>".to_owned() } else { escape(word) }
 }

@@ -7,6 +7,10 @@ mod deployment;
 mod doctor;
 mod durations;
 mod failure;
+mod fitting;
+mod hidden_url;
+mod inherited;
+mod keyboard;
 mod live;
 mod metrics;
 mod output;
@@ -39,7 +43,8 @@ fn main() -> ExitCode {
 }
 
 /// Gives the exit status.
-fn dispatch(Cli { connection, action }: Cli) -> Result<u8> {
+fn dispatch(Cli { mut connection, action }: Cli) -> Result<u8> {
+    hidden_url::hide(&mut connection)?;
     let deployment = || Deployment::new(&connection);
     match action {
         Action::Run(args) => run::run(&connection, &args),

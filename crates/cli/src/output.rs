@@ -39,9 +39,13 @@ pub fn counted(number: i64, noun: &str) -> String {
 
 /// Aligns rows whose cells are already escaped.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    align([header.map(String::from)].into_iter().chain(rows))
+}
+
+pub fn align(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
     let mut writer = TabWriter::new(Vec::new());
-    for row in [header.map(String::from)].into_iter().chain(rows) {
-        writeln!(writer, "{}", row.join("\t")).expect("memory takes writes");
+    for row in rows {
+        writeln!(writer, "{}", row.as_ref().join("\t")).expect("memory takes writes");
     }
     String::from_utf8(writer.into_inner().expect("memory takes writes")).expect("cells are text")
 }

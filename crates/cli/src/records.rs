@@ -173,6 +173,10 @@ impl Holder {
         self.state == b"minhold"
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.state == b"draining"
+    }
+
     fn json(&self) -> Value {
         self.party.json(json!({
             "fence": self.fence,

@@ -7,7 +7,7 @@ use redis::{FromRedisValue, ParsingError, Value};
 use crate::output::escape;
 
 /// Every value is already escaped.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Info(HashMap<String, String>);
 
 impl Info {

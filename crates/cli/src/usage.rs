@@ -1,30 +1,39 @@
 //! Reads the command line, and words what is wrong with it.
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::args::{Action, Cli};
+use crate::connection::quote;
 use crate::failure::{Kind, Result};
-use crate::output::escape;
 
 /// Exits after `--help` and `--version`.
 pub fn parse() -> Result<Cli> {
     refuse_stray_help()?;
-    Cli::try_parse().map_err(|mut error| {
+    let matches = Cli::command().try_get_matches().map_err(|mut error| {
         if !error.use_stderr() {
             error.exit();
         }
         make_quotes_safe(&mut error);
         let text = error.render().to_string();
         Kind::Usage.because(text.trim_end().trim_start_matches("error: "))
-    })
+    })?;
+    let mut cli = Cli::from_arg_matches(&matches).expect("the arguments have been checked");
+    let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+    if is_typed("url") && is_typed("url_file") {
+        return Err(Kind::Usage.because("give --url or --url-file, not both"));
+    } else if is_typed("url") {
+        cli.connection.url_file = None;
+    }
+    Ok(cli)
 }
 
-/// clap quotes the word that it rejects, which may be a misplaced URL with a password in it.
+/// clap quotes the word that it rejects.
 fn make_quotes_safe(error: &mut clap::Error) {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand, ContextKind::InvalidValue] {
         let Some(ContextValue::String(word)) = error.get(kind) else { continue };
-        let safe = if word.contains(":/") || word.contains('@') { "<URL>".to_owned() } else { escape(word) };
+        let safe = quote(word);
         if safe != *word {
             error.insert(kind, ContextValue::String(safe));
             error.remove(ContextKind::Suggested);

@@ -2,10 +2,12 @@
 
 use std::collections::LinkedList;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem;
 
 use crate::bytes::{Bytes, Key};
 use crate::fences::Fence;
 use crate::glob::Glob;
+use crate::request::Incident;
 use crate::settings::MAX_TEXT_BYTES;
 use crate::stats::{Sample, Times};
 use crate::time::{Micros, to_ms};
@@ -39,9 +41,11 @@ impl LogEntry {
 pub struct History {
     /// Oldest first. A list, so that growing copies nothing and trimming gives the memory back.
     log: LinkedList<LogEntry>,
-    by_cause: [u64; 9],
+    by_cause: [u64; Cause::COUNT],
     /// The hashes of owners that have lost a hold, by their remainder. Empty until the first.
     losers: Vec<u64>,
+    /// The same for the reports that have been logged, so that a resend adds no second entry.
+    reported: Vec<u64>,
     /// The latest release that found nothing. Its own look at the key may be what reveals the lapse.
     unexplained: Option<(u64, Micros)>,
     pub top: Top,
@@ -98,6 +102,27 @@ impl History {
             self.late_releases += 1;
         }
         self.unexplained = (!is_late).then_some((hash, wall));
+    }
+
+    /// Logs what an owner says of its job, and gives false if it has said so before.
+    pub fn report(&mut self, incident: &Incident, by: Bytes, time: Micros, log_length: usize) -> bool {
+        let Incident { key, owner, cause, fence, meta, reason } = incident.clone();
+        let hash = hash(&owner).wrapping_add(cause as u64);
+        self.reported.resize(LOSERS, 0);
+        if mem::replace(&mut self.reported[hash as usize % LOSERS], hash) == hash {
+            return false;
+        }
+        let order = Order { reason, by };
+        self.push(LogEntry { owner, fence, meta, order, ..LogEntry::new(&key, time, cause) }, log_length);
+        true
+    }
+
+    /// In a grace, a renewal has found no hold. Unless its end has been logged, the failover or the restart has lost it.
+    pub fn renewed_nothing(&mut self, key: &Key, owner: &Bytes, time: Micros, log_length: usize) {
+        let hash = hash(owner);
+        if self.losers.get(hash as usize % LOSERS) != Some(&hash) {
+            self.report(&Incident::new(key.clone(), owner.clone(), Cause::Lost), Bytes::EMPTY, time, log_length);
+        }
     }
 
     /// An entry that is of no one hold.

@@ -1,10 +1,11 @@
 //! The lock rules, with no Redis, no clock and no I/O. [`Engine`] is the whole interface: `handle_*` tells it what has
 //! happened, and `poll_*` asks what should.
 //!
-//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `server`;
-//! `safety`; `journal`, `parse`, `history`; `top`, `stats`, `value`; the plain types. `rules/admit.rs` has the grant rule.
+//! Imports run one way: this file; `step`, `fast_path`; `commit`; `rules`, `notice`, `invariants`; `promises`; `state`; `wait`, `server`,
+//! `outages`, `recency`, `census`; `safety`; `journal`, `parse`, `history`; `top`, `stats`, `value`; the plain types. `rules/admit.rs` has the grant rule.
 
 mod bytes;
+mod census;
 mod commit;
 mod error;
 mod fast_path;
@@ -16,8 +17,10 @@ pub mod journal;
 mod longest;
 mod notice;
 mod numbers;
+mod outages;
 pub mod parse;
 mod promises;
+mod recency;
 mod reply;
 mod request;
 mod rules;
@@ -34,6 +37,7 @@ mod value;
 mod wait;
 
 pub use bytes::{Bytes, Key};
+pub use census::{CENSUS_PAUSE, Census};
 pub use error::Error;
 pub use fast_path::FastPath;
 pub use fences::Fence;

@@ -33,6 +33,8 @@ pub enum Notice {
     Moved(Key),
     /// A key that is not a lock came, went or changed its expiry.
     Touched(Key),
+    /// A census has found a lapse in this lock that nobody else has.
+    Overdue(Key),
     /// A lock has arrived other than by our commands. Made by [`Notice::arrived`].
     Arrived {
         key: Key,
@@ -113,6 +115,10 @@ impl State {
                 | Notice::Hello { .. }
                 | Notice::Configured(_)
         );
+        if concerns_group {
+            // This comes before the notice, which may change the role.
+            self.recency.update(&self.history, self.safety.is_primary(), now.steady);
+        }
         match notice {
             Notice::Disconnected(client) => {
                 self.abandon(Address::Blocked(client), now);
@@ -135,7 +141,8 @@ impl State {
             }
             Notice::Moved(key) => self.removals.relabel(&key, Cause::Moved, &mut self.history),
             Notice::Touched(key) if self.queues.get(&key).is_some() => self.agenda.add(Task::Key(key)),
-            Notice::Touched(_) => {}
+            Notice::Overdue(key) if self.safety.is_primary() => self.agenda.add(Task::Key(key)),
+            Notice::Touched(_) | Notice::Overdue(_) => {}
             Notice::Arrived { key, top_fence, bound_until } => {
                 self.fences.raise(top_fence);
                 self.outbox.inboxes.heard_elsewhere(Some(&key));
@@ -146,6 +153,7 @@ impl State {
             }
             Notice::FenceLoaded(fence) => self.fences.raise(fence),
             Notice::Recovered(found, facts) => {
+                self.log_restart(found, now);
                 self.safety.recovered(found, *facts, from_ms(self.settings.max_ttl_ms), now);
             }
             Notice::Remembered(found, facts) => self.safety.remembered(found, *facts, now),
@@ -204,7 +212,20 @@ impl State {
         }
         if concerns_group {
             self.safety.note_group(now.steady);
+            self.outages.watch(self.safety.outage(now.steady), now, &mut self.history, self.settings.log_length);
         }
+    }
+
+    /// A job that could not reach the server had nobody to report to, so the restart itself is an incident.
+    fn log_restart(&mut self, found: Found, now: Now) {
+        let reason: &[u8] = match found {
+            Found::Nothing => return,
+            Found::Everything => b"the journal has every hold",
+            Found::WhatWasSynced => b"the journal may lack the latest holds",
+            Found::Damage { .. } => b"the journal is damaged",
+        };
+        let order = Order::because(reason.into());
+        self.history.note(&Key::default(), now.wall, Cause::Restarted, order, self.settings.log_length);
     }
 
     /// Ends a wait with nothing gained, and no answer.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::bytes::{Bytes, Key};
 use crate::fences::Fence;
 use crate::time::Micros;
-use crate::value::{ClientId, Limit};
+use crate::value::{Cause, ClientId, Limit};
 
 /// Sorted, and each key once.
 pub type Keys = SmallVec<[Key; 1]>;
@@ -104,6 +104,25 @@ pub enum Request {
         wait: Micros,
     },
     Resume,
+    Report(Box<Incident>),
+}
+
+/// What has befallen one owner's job.
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub key: Key,
+    pub owner: Bytes,
+    pub cause: Cause,
+    /// It is 0 if the owner had no hold, or does not say.
+    pub fence: Fence,
+    pub meta: Bytes,
+    pub reason: Bytes,
+}
+
+impl Incident {
+    pub(crate) fn new(key: Key, owner: Bytes, cause: Cause) -> Self {
+        Self { key, owner, cause, fence: 0, meta: Bytes::EMPTY, reason: Bytes::EMPTY }
+    }
 }
 
 impl Request {
@@ -118,7 +137,7 @@ impl Request {
             | Self::Await { key, .. }
             | Self::Info { key, .. }
             | Self::Break { key, .. } => slice::from_ref(key),
-            Self::Log { .. } | Self::Top { .. } | Self::Inbox { .. } | Self::Resume => &[],
+            Self::Log { .. } | Self::Top { .. } | Self::Inbox { .. } | Self::Resume | Self::Report(_) => &[],
         }
     }
 

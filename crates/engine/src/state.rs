@@ -5,6 +5,8 @@ use std::ops::Bound::Unbounded;
 use crate::bytes::Key;
 use crate::fences::Fences;
 use crate::history::History;
+use crate::outages::Outages;
+use crate::recency::Recency;
 use crate::safety::Safety;
 use crate::settings::Settings;
 use crate::time::{Micros, Now, to_ms};
@@ -37,6 +39,8 @@ pub struct State {
     pub outbox: Outbox,
     pub removals: Removals,
     pub history: History,
+    pub outages: Outages,
+    pub recency: Recency,
     pub unconfirmed: Unconfirmed,
     pub safety: Safety,
     /// When `Task::Confirm` is on the agenda, on the steady clock.
@@ -61,6 +65,8 @@ impl State {
             outbox: Outbox::default(),
             removals: Removals::default(),
             history: History::default(),
+            outages: Outages::default(),
+            recency: Recency::default(),
             unconfirmed: Unconfirmed::default(),
             safety: Safety::new(&settings),
             confirm_at: None,
@@ -121,6 +127,11 @@ impl State {
             ("deletions", history.count(Cause::Deleted)),
             ("evictions", history.count(Cause::Evicted)),
             ("heals", history.count(Cause::Healed)),
+            ("killed", history.count(Cause::Killed)),
+            ("skipped", history.count(Cause::Skipped)),
+            ("lost", history.count(Cause::Lost)),
+            ("graces", history.count(Cause::Grace)),
+            ("stops", history.count(Cause::Stopped)),
             ("waiters", queues.waiting as u64),
             ("kept_places", queues.reserved as u64),
             ("awaits", queues.watcher_count() as u64),
@@ -150,6 +161,7 @@ impl State {
             ("grace_ms_left", self.safety.grace_left(now.steady).div_ceil(1000)),
         ];
         fields.extend(self.safety.statistics(now));
+        fields.extend(self.recency.fields(history, self.safety.is_primary(), now.steady));
         fields
     }
 }

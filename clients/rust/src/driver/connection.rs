@@ -48,7 +48,13 @@ impl Connection {
         let (address, mode) = (address.clone(), String::new());
         let mut connection =
             Self { address, mode, is_primary: false, module_version: None, socket, timeout: Duration::ZERO };
-        let hello = connection.set_timeout(timeout).and_then(|()| connection.greet(login)).map_err(Failure::unsent)?;
+        let hello = connection.set_timeout(timeout).and_then(|()| connection.greet(login));
+        let hello = hello.map_err(|failure| connection.explain_hang_up(failure).unsent())?;
+        if hello.bytes("server")?.starts_with(b"envoy") {
+            let why = "shares connections between clients, so it cannot carry locks; use Envoy's tcp_proxy";
+            let message = format!("{} is Envoy's redis_proxy, which {why}", connection.address);
+            return Err(Failure::lasting(Cause::Settings, message));
+        }
         connection.mode = hello.get("mode")?;
         connection.is_primary = hello.bytes("role")? == b"master";
         for module in hello.maps("modules")? {
@@ -76,6 +82,17 @@ impl Connection {
         }
         // HELLO is the one description of a server that no ACL withholds.
         self.call(cmd("HELLO").arg(if login.protocol() == ProtocolVersion::RESP2 { 2 } else { 3 }))
+    }
+
+    /// A server that dies at this moment looks the same as a proxy, so the failure stays one that may pass.
+    fn explain_hang_up(&self, failure: Failure) -> Failure {
+        let unreachable = format!("cannot reach {}: ", self.address);
+        let Some(cause) = failure.message.strip_prefix(&unreachable).filter(|_| failure.is_stale()) else {
+            return failure;
+        };
+        let hint = "a proxy does so if it has no server, or if, like twemproxy, it cannot carry locks";
+        let message = format!("{} took the connection, and closed it unanswered ({cause}); {hint}", self.address);
+        Failure { message, ..failure }
     }
 
     /// Fails if the server has no version of the module.

@@ -217,7 +217,7 @@ impl<'a> Wait<'a> {
     /// Returns when it is time to send again, or else fails with `failure`.
     pub async fn pause_after(&mut self, failure: &Failure) -> Result<()> {
         let error = Error::from(failure.clone());
-        let Some(time) = self.resends.after(failure, Moment::now(), self.router.was_reached()) else {
+        let Some(time) = self.resends.after(failure, Moment::now()) else {
             return Err(error);
         };
         if !time.has_come() {

@@ -56,8 +56,8 @@ impl Resends {
         self.failing_since = None;
     }
 
-    /// When to send again, if at all. An outage is waited out only if some server `was_reached`, as the address may be wrong.
-    pub fn after(&mut self, failure: &Failure, now: Moment, was_reached: bool) -> Option<Moment> {
+    /// When to send again, if at all.
+    pub fn after(&mut self, failure: &Failure, now: Moment) -> Option<Moment> {
         self.is_unsure |= failure.may_have_run();
         if !failure.is_transient() || (self.lane == Lane::Once && failure.may_have_run()) {
             return None;
@@ -66,7 +66,7 @@ impl Resends {
         if failure.is_stale() && std::mem::take(&mut self.has_spare_try) {
             return Some(now);
         }
-        let end = if was_reached { self.end.max(outage_end) } else { self.end };
+        let end = self.end.max(outage_end);
         (now < end).then(|| end.min(now + RETRY_PAUSE))
     }
 }

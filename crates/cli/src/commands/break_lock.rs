@@ -8,10 +8,11 @@ use serde_json::json;
 use super::info::{holders_table, not_held};
 use crate::deployment::Deployment;
 use crate::failure::{Kind, Result};
-use crate::output::{Format, counted, escape, json_line, object, print};
+use crate::output::{Format, counted, duration, escape, json_line, object, print};
 use crate::records::Lock;
 
 const HOLDERS_SHOWN: u32 = 10;
+const HOLDERS_READ: u32 = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,11 +43,19 @@ pub fn break_lock(deployment: &Deployment, args: &Args) -> Result<u8> {
     match (affected, args.fence) {
         (0, Some(fence)) => Err(Kind::NoSuchHold.because(format!("{} has no hold with fence {fence}", escape(key)))),
         (0, None) => Err(not_held(key)),
-        _ => {
-            let verb = if args.drain { "draining" } else { "broke" };
-            print(format!("{}: {verb} {}\n", escape(key), counted(affected, "hold"))).map(|()| 0)
+        _ if args.drain => {
+            let end = drain_end(deployment, key).unwrap_or_default();
+            print(format!("{}: draining {}{end}\n", escape(key), counted(affected, "hold"))).map(|()| 0)
         }
+        _ => print(format!("{}: broke {}\n", escape(key), counted(affected, "hold"))).map(|()| 0),
     }
+}
+
+/// It is a courtesy, so the drain stands if this fails. A lock with very many holders is not read whole.
+fn drain_end(deployment: &Deployment, key: &[u8]) -> Option<String> {
+    let lock = Lock::fetch(deployment, key, HOLDERS_READ).ok()?.filter(|it| it.holds <= HOLDERS_READ.into())?;
+    let left_ms = lock.holders.iter().filter(|holder| holder.is_draining()).map(|holder| holder.ttl_ms).max()?;
+    Some(format!("; the time that was promised runs out in {}", duration(left_ms)))
 }
 
 fn send(deployment: &Deployment, args: &Args) -> Result<i64> {

@@ -9,13 +9,13 @@ use leaselock::servers::Connection;
 use redis::Value;
 
 use crate::deployment::{Deployment, scan};
-use crate::durations;
 use crate::failure::Result;
-use crate::live::{Frame, watch};
-use crate::output::{Format, cell, counted, duration, json_line, print, table};
+use crate::live::{Frame, screen_width, watch};
+use crate::output::{Format, cell, counted, duration, json_line, print};
 use crate::records::Lock;
 use crate::server_info::Info;
 use crate::view::View;
+use crate::{durations, fitting};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -102,7 +102,9 @@ fn render(locks: &Locks, args: &Args) -> String {
         return json_line(&locks.iter().map(json).collect());
     }
     let header = ["KEY", "HOLDS", "WAITERS", "MODE", "STATE", "TTL", "AGE", "OWNER", "FROM", "META"];
-    table(header, locks.iter().map(|(key, lock)| row(key, lock.as_ref())))
+    let width = if args.watch { screen_width() } else { usize::MAX };
+    let spare = ["OWNER", "FROM", "MODE", "TTL", "STATE", "HOLDS"];
+    fitting::table(header, locks.iter().map(|(key, lock)| row(key, lock.as_ref())), width, &spare)
 }
 
 fn row(key: &[u8], lock: Option<&Lock>) -> [String; 10] {

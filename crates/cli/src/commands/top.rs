@@ -10,12 +10,12 @@ use redis::{Value as Reply, cmd};
 use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
-use crate::durations;
 use crate::failure::Result;
-use crate::live::{Frame, is_on_screen, watch};
-use crate::output::{Format, cell, counted, duration, json_line, print, table};
+use crate::live::{Frame, is_on_screen, screen_width, watch};
+use crate::output::{Format, cell, counted, duration, json_line, print};
 use crate::records::Lock;
 use crate::view::View;
+use crate::{durations, fitting};
 
 /// All of a server's table: what is hot now need not have been hot for long.
 const TABLE_SIZE: u32 = 512;
@@ -131,7 +131,8 @@ fn frame(view: &View<Table>, before: Option<&Table>, args: &Args) -> Frame {
 fn render(rows: &[Row]) -> String {
     let header =
         ["KEY", "DB", "NEW", "REFUSALS", "WAITS", "WAITED", "HOLDS", "WAITERS", "LONGEST", "AGE", "FROM", "HOLDER"];
-    table(header, rows.iter().map(Row::cells))
+    let spare = ["FROM", "WAITED", "WAITS", "REFUSALS", "DB", "NEW", "HOLDS", "LONGEST"];
+    fitting::table(header, rows.iter().map(Row::cells), screen_width(), &spare)
 }
 
 impl Row<'_> {

@@ -14,18 +14,9 @@ pub const PREFER_AVAILABILITY: &str = "lock.prefer-availability";
 
 const DEFAULT_GRACE_MS: i64 = 30_000;
 
-const SETTINGS: [&str; 10] = [
-    "lock.*",
-    "appendfsync",
-    "no-appendfsync-on-rewrite",
-    "save",
-    "stop-writes-on-bgsave-error",
-    "timeout",
-    "min-replicas-to-write",
-    "min-replicas-max-lag",
-    "replica-read-only",
-    "cluster-node-timeout",
-];
+/// These patterns take in no password.
+const SETTINGS: [&str; 8] =
+    ["lock.*", "*appendfsync*", "save", "stop-*", "timeout", "min-replicas-*", "replica-read-only", "cluster-node-*"];
 
 /// Every value is already escaped. One that the node does not have is empty.
 pub struct Facts {
@@ -33,7 +24,7 @@ pub struct Facts {
     pub in_cluster: bool,
     pub module_version: Option<i64>,
     pub info: Info,
-    /// `CONFIG` is often denied or renamed.
+    /// The module lists them in `INFO`. Where it cannot, they come from `CONFIG GET`, which is often denied.
     pub settings: Result<BTreeMap<String, String>>,
     /// Those of `INFO`, `CLIENT` and `ROLE` that `rename-command` has taken away.
     pub renamed: Vec<&'static str>,
@@ -43,7 +34,8 @@ pub struct Facts {
 
 impl Facts {
     pub fn new(info: Info) -> Self {
-        let (settings, renamed) = (Ok(BTreeMap::new()), Vec::new());
+        let pairs = info.text("lock_settings").split(',').filter_map(|pair| pair.split_once('='));
+        let (settings, renamed) = (Ok(pairs.map(|(name, value)| (name.into(), value.into())).collect()), Vec::new());
         Self { is_primary: true, in_cluster: false, module_version: None, info, settings, renamed, watched: None }
     }
 
@@ -57,9 +49,11 @@ impl Facts {
         };
         (facts.is_primary, facts.in_cluster) = (node.is_primary, node.mode == "cluster");
         facts.module_version = node.module_version;
-        let settings = answered(node.call::<HashMap<String, Vec<u8>>>(cmd("CONFIG").arg("GET").arg(&SETTINGS)))?;
-        facts.settings =
-            settings.map(|all| all.into_iter().map(|(name, value)| (escape(name), escape(value))).collect());
+        if facts.info.text("lock_settings").is_empty() {
+            let settings = answered(node.call::<HashMap<String, Vec<u8>>>(cmd("CONFIG").arg("GET").arg(&SETTINGS)))?;
+            facts.settings =
+                settings.map(|all| all.into_iter().map(|(name, value)| (escape(name), escape(value))).collect());
+        }
         // A server looks a command up before it looks at the ACL, so this needs no permission.
         for (name, words) in [("CLIENT", &["ID"][..]), ("ROLE", &[])] {
             if answered(node.call::<()>(cmd(name).arg(words)))?.is_err_and(|failure| is_unknown_command(&failure)) {

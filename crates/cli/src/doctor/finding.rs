@@ -56,7 +56,7 @@ pub fn unchecked(check: &'static str, failure: &Failure) -> Finding {
     let cure = match failure.kind {
         Kind::Unreachable => "start this node, or run doctor from where it can be reached",
         _ if check == "sentinel" => "run doctor as a Sentinel user that may call SENTINEL CKQUORUM",
-        _ => "run doctor as a user that may call INFO, CONFIG GET, SCAN and PTTL",
+        _ => "run doctor as a user that may call INFO, SCAN and PTTL; without module 0.3.0, CONFIG GET too",
     };
     Finding { check, ..problem(Level::Unchecked, &failure.message, cure) }
 }

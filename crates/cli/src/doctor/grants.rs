@@ -22,6 +22,17 @@ pub fn check(mut node: Connection, facts: &Facts) -> Vec<Finding> {
     found.into_iter().map(word).collect()
 }
 
+/// For each error code, whether a free lock would get it now. The journal's trouble has a metric of its own.
+pub fn refusals(node: &mut Connection, info: Info) -> [(&'static str, bool); 4] {
+    let facts = &Facts { in_cluster: node.mode == "cluster", ..Facts::new(info) };
+    [
+        ("CLUSTERDOWN", cluster_down(node, facts).is_some()),
+        ("MISCONF", failed_save(facts).is_some()),
+        ("NOREPLICAS", [too_few_to_write, too_few_to_confirm, no_lead].iter().any(|cause| cause(facts).is_some())),
+        ("OOM", full_memory(facts).is_some()),
+    ]
+}
+
 fn failed_save(facts: &Facts) -> Option<Finding> {
     let failed = |field| facts.info.text(field) == "err";
     let stops =

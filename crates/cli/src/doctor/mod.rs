@@ -5,11 +5,13 @@ mod facts;
 mod failover;
 mod finding;
 mod grants;
+mod incidents;
 mod legacy;
 mod promise;
 mod survey;
 mod witnesses;
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
@@ -20,6 +22,7 @@ use crate::failure::Result;
 use crate::output::{Format, counted, json_line, object, print, table};
 use facts::Facts;
 use finding::{Finding, Level, named, unchecked};
+pub use grants::refusals;
 use survey::Group;
 use witnesses::{Detection, Sentinels};
 
@@ -110,6 +113,7 @@ fn check_node(
         ("witnesses", needs_witnesses.then(|| Ok(witnesses::check(facts, detection)))),
         ("settings", failover::settings(facts, group, groups).map(Ok)),
         ("timeout", Some(checks::idle_timeout(facts))),
+        ("incidents", incidents::check(facts).map(Ok)),
     ];
     results.into_iter().filter_map(|(check, result)| Some(named(check, result?))).chain(commands).collect()
 }
@@ -120,13 +124,30 @@ fn to_json((node, finding): &(String, Finding)) -> Value {
     object(key.as_deref().map(|key| ("key", key)).as_slice(), rest)
 }
 
+/// Gives each finding once, with the nodes of which it is true.
+fn merge(findings: &[(String, Finding)]) -> Vec<(Vec<&str>, &Finding)> {
+    let (mut merged, mut places) = (Vec::new(), HashMap::new());
+    for (node, finding) in findings {
+        let place = *places.entry((finding.check, &finding.detail, &finding.cure)).or_insert(merged.len());
+        if place == merged.len() {
+            merged.push((Vec::new(), finding));
+        }
+        merged[place].0.push(node.as_str());
+    }
+    merged
+}
+
 fn describe(report: &Report) -> String {
-    let rows = report.findings.iter().flat_map(|(node, finding)| {
-        let row = [node.clone(), finding.check.into(), finding.level.name().into(), finding.detail.clone()];
-        let cure = finding.cure.as_ref().map(|cure| ["".into(), "".into(), "".into(), format!("cure: {cure}")]);
-        [row].into_iter().chain(cure)
+    let findings = merge(&report.findings);
+    let rows = findings.iter().flat_map(|(nodes, finding)| {
+        let whose = if let [node] = nodes[..] { node.into() } else { counted(nodes.len() as i64, "node") };
+        let row = [whose, finding.check.into(), finding.level.name().into(), finding.detail.clone()];
+        let note = |text| ["".into(), "".into(), "".into(), text];
+        let cure = finding.cure.as_ref().map(|cure| note(format!("cure: {cure}")));
+        let names = (nodes.len() > 1 && cure.is_some()).then(|| note(format!("on: {}", nodes.join(", "))));
+        [row].into_iter().chain(names).chain(cure)
     });
-    let count = |level| report.findings.iter().filter(|(_, finding)| finding.level == level).count() as i64;
+    let count = |level| findings.iter().filter(|(_, finding)| finding.level == level).count() as i64;
     let (bad, warnings, unchecked) = (count(Level::Unsafe), count(Level::Warning), count(Level::Unchecked));
     let summary = format!("{bad} unsafe, {}, {unchecked} unchecked", counted(warnings, "warning"));
     format!(
@@ -138,13 +159,7 @@ fn describe(report: &Report) -> String {
 
 /// Shards that promise the same are named together.
 fn describe_promises(promises: &[(String, Finding)]) -> String {
-    let mut kinds: Vec<(Vec<&str>, &Finding)> = Vec::new();
-    for (node, promise) in promises {
-        match kinds.iter_mut().find(|(_, known)| (&known.detail, &known.cure) == (&promise.detail, &promise.cure)) {
-            Some((nodes, _)) => nodes.push(node),
-            None => kinds.push((vec![node], promise)),
-        }
-    }
+    let kinds = merge(promises);
     let paragraph = |(nodes, promise): &(Vec<&str>, &Finding)| {
         let whose = if kinds.len() > 1 { format!(" of {}", nodes.join(", ")) } else { String::new() };
         let cure = promise.cure.as_ref().map(|cure| format!("To do: {cure}.\n")).unwrap_or_default();

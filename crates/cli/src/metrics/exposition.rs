@@ -8,7 +8,7 @@ use super::scrape::{Reading, Scrape};
 /// A field of `INFO lock` without its prefix, the metric's name without ours, and its help. A name that ends in `_total` is
 /// a counter's.
 #[rustfmt::skip]
-const FIELDS: [(&str, &str, &str); 48] = [
+const FIELDS: [(&str, &str, &str); 55] = [
     ("grants", "grants_total", "Grants"),
     ("handovers", "handovers_total", "Grants that went to a waiter"),
     ("refusals", "refusals_total", "Tries and tightenings that met contention"),
@@ -23,6 +23,13 @@ const FIELDS: [(&str, &str, &str); 48] = [
     ("deletions", "deletions_total", "Holds whose key was deleted, flushed, overwritten or renamed; on a replica, moves too"),
     ("evictions", "evictions_total", "Holds that eviction ended, under lock.allow-eviction"),
     ("heals", "heals_total", "Strings that HEAL gave a TTL"),
+    ("killed", "killed_total", "Jobs that were reported as killed"),
+    ("skipped", "skipped_total", "Jobs that were reported as skipped"),
+    ("lost", "lost_total", "Holds that were missing when their owner renewed in a grace"),
+    ("graces", "graces_total", "Graces, but for those of a planned failover"),
+    ("stops", "stops_total", "Spells of over 6 s in which the primary refused grants"),
+    ("holds", "holds", "Holds, by the primary's latest count"),
+    ("oldest_hold_ms", "oldest_hold_seconds", "The age of the oldest hold that the count found"),
     ("holds_ended", "holds_ended_total", "Holds that have ended"),
     ("hold_ms_total", "hold_seconds_total", "How long the holds that have ended lasted"),
     ("wait_ms_total", "wait_seconds_total", "Time waited, over all hand-overs"),
@@ -66,6 +73,10 @@ const RECENT: [(&str, &str, &str); 2] = [
 ];
 const PERCENTILES: [&str; 3] = ["50", "90", "99"];
 
+/// What follows `lock_ms_since_` in a field of `INFO lock`.
+const INCIDENTS: [&str; 9] =
+    ["lapsed", "deleted", "late_release", "killed", "skipped", "lost", "grace", "stopped", "restarted"];
+
 /// The errors by which a server refuses a lock that nobody holds.
 const ERROR_CODES: [&str; 5] = ["LOCKFULL", "LOCKUNSAFE", "MISCONF", "NOREPLICAS", "OOM"];
 
@@ -80,7 +91,7 @@ struct Sample {
 /// A field that the node's module lacks is left out.
 fn samples(reading: &Reading) -> Vec<Sample> {
     let sample = |field: &str, name, help, label| {
-        let per_unit = if field.contains("_ms_") { 1000.0 } else { 1.0 };
+        let per_unit = if field.split('_').any(|word| word == "ms") { 1000.0 } else { 1.0 };
         Some(Sample { name, help, label, value: reading.info.number(&format!("lock_{field}"))? as f64 / per_unit })
     };
     let mut samples: Vec<_> = FIELDS.iter().filter_map(|(field, name, help)| sample(field, name, help, None)).collect();
@@ -88,6 +99,16 @@ fn samples(reading: &Reading) -> Vec<Sample> {
         let percentile = |p| sample(&format!("{field}_p{p}"), name, help, Some(("percentile", p)));
         samples.extend(PERCENTILES.into_iter().filter_map(percentile));
     }
+    samples.extend(INCIDENTS.into_iter().filter_map(|event| {
+        let help = "How long ago this kind of incident last befell the node as a primary";
+        sample(&format!("ms_since_{event}"), "incident_age_seconds", help, Some(("event", event)))
+    }));
+    samples.extend(reading.refusals.map(|(code, is_refusing)| Sample {
+        name: "refusing",
+        help: "1 while a free lock would get this error",
+        label: Some(("code", code)),
+        value: is_refusing.into(),
+    }));
     samples.extend(ERROR_CODES.map(|code| Sample {
         name: "errors_total",
         help: "Error replies that can refuse a free lock, to any command",

@@ -6,6 +6,7 @@ use std::thread;
 use leaselock::servers::Address;
 
 use crate::deployment::Deployment;
+use crate::doctor::refusals;
 use crate::failure::{Failure, Result};
 use crate::server_info::Info;
 
@@ -26,6 +27,8 @@ pub struct Reading {
     pub role: &'static str,
     pub module: Result<i64>,
     pub info: Info,
+    /// For each error code, whether a free lock would get it now.
+    pub refusals: [(&'static str, bool); 4],
 }
 
 impl Scraper {
@@ -48,10 +51,13 @@ impl Scraper {
 
 fn read(deployment: &Deployment, address: &Address) -> Result<Reading> {
     let mut node = deployment.connect(address)?;
+    let info: Info =
+        node.call(redis::cmd("INFO").arg(&["errorstats", "lock", "memory", "persistence", "replication"]))?;
     Ok(Reading {
         role: if node.is_primary { "primary" } else { "replica" },
         module: node.require_module().map(|()| node.module_version.unwrap_or_default()).map_err(Failure::from),
-        info: node.call(redis::cmd("INFO").arg("errorstats").arg("lock"))?,
+        refusals: refusals(&mut node, info.clone()),
+        info,
     })
 }
 

@@ -66,6 +66,9 @@ pub struct Hold {
     /// Free the lock this long after the grant at the latest; a command is ended in time
     #[arg(long, value_name = "D", value_parser = durations::lease)]
     pub max_hold: Option<Duration>,
+    /// What `list`, `top` and `log` are to call this job
+    #[arg(long, value_name = "TEXT")]
+    pub meta: Option<OsString>,
     /// Count a grant or a renewal only once N replicas have it
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub replicas: u32,
@@ -79,6 +82,15 @@ impl Args {
         let Some(script) = &self.script else { return self.command.clone() };
         let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
         vec![shell.unwrap_or("/bin/sh".into()), "-c".into(), script.clone()]
+    }
+
+    /// What to name in the hold's `META`. For a script that is its first program, or the shell if that is not plain to see.
+    pub fn program(&self) -> Vec<u8> {
+        let words = shlex::bytes::Shlex::new(self.script.as_ref().map_or(&[], |script| script.as_encoded_bytes()));
+        // A variable that is set in front of the program may be a secret, and so may the words of a substitution.
+        let mut plain = words.take_while(|word| !word.iter().any(|byte| b"(`{".contains(byte)));
+        let first = plain.find(|word| !word.contains(&b'='));
+        first.unwrap_or_else(|| self.command_line()[0].as_encoded_bytes().into())
     }
 }
 

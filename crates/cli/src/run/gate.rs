@@ -11,9 +11,10 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
 
 use super::group::Group;
-use super::{inherited, nesting};
+use super::nesting;
 use crate::failure::{Kind, Result};
 use crate::output::{escape, tell};
+use crate::{hidden_url, inherited};
 
 /// The `argv[0]` that asks for this role.
 pub const NAME: &str = "lock-gate";
@@ -23,7 +24,8 @@ pub const NAME: &str = "lock-gate";
 /// It leads the new group, because a program such as `timeout` starts its own group unless it already leads one.
 pub fn spawn(own_path: &Path, command: &[OsString], env: Vec<(&str, OsString)>) -> Result<Group> {
     let mut gate = Command::new(own_path);
-    gate.arg0(NAME).arg(std::process::id().to_string()).args(command).envs(env).process_group(0);
+    gate.arg0(NAME).arg(std::process::id().to_string()).args(command).process_group(0);
+    gate.envs(env).env_remove(hidden_url::VARIABLE);
     let pid = Pid::from_child(&inherited::pass_on(&mut gate).spawn()?);
     match rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::UNTRACED))? {
         Some((_, status)) if status.stopped() => Ok(Group(pid)),

@@ -17,6 +17,7 @@ use rustix::process::{Pid, Signal};
 use super::group::Group;
 use super::lease::Deadlines;
 use crate::failure::{Kind, Result};
+use crate::hidden_url;
 
 /// The `argv[0]` that asks for this role. Killing `redis-lock` by name must miss the guard.
 pub const NAME: &str = "lock-guard";
@@ -44,6 +45,7 @@ impl Guard {
         Command::new(own_path)
             .arg0(NAME)
             .arg(group.0.as_raw_nonzero().to_string())
+            .env_remove(hidden_url::VARIABLE)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -11,9 +11,10 @@ use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::acquire::{Outcome, acquire};
-use super::inherited::was_ignored;
 use super::order::Order;
+use super::report;
 use crate::failure::Result;
+use crate::inherited::was_ignored;
 use crate::output::tell;
 
 /// All that the main thread waits for.
@@ -61,8 +62,11 @@ impl Held {
                 Event::Acquired(Ok(Outcome::Granted(guard))) => {
                     return Ok(Continue(Self { order, events, signals, guard: ManuallyDrop::new(guard) }));
                 }
-                Event::Acquired(Ok(Outcome::Busy(why))) => break Ok(report_busy(&why, busy_exit)),
-                Event::Acquired(Err(failure)) => break Err(failure),
+                Event::Acquired(Ok(Outcome::Busy(why))) => break Ok(report_busy(&order, &why, busy_exit)),
+                Event::Acquired(Err(failure)) => {
+                    report::skipped(&order, &failure.message);
+                    break Err(failure);
+                }
                 Event::Signal(signal @ (SIGINT | SIGTERM)) => {
                     cancel.cancel();
                     await_withdrawal(&events, Moment::now() + order.patience);
@@ -107,9 +111,13 @@ fn await_withdrawal(events: &Receiver<Event>, end: Moment) {
 }
 
 /// With `--busy-exit 0` a busy lock is routine, and cron would mail every line.
-fn report_busy(why: &str, status: u8) -> u8 {
+fn report_busy(order: &Order, why: &str, status: u8) -> u8 {
     if status != 0 || std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         tell(&format!("busy: {why}"));
+    }
+    // A single try expects to find the lock busy at times. A job that waits was meant to run.
+    if status != 0 && !order.wait.is_zero() {
+        report::skipped(order, &format!("its wait ran out: {why}"));
     }
     status
 }

@@ -7,14 +7,15 @@
 
 mod acquire;
 mod args;
+mod drain;
 pub mod gate;
 mod group;
 pub mod guard;
 mod held;
-mod inherited;
 mod lease;
 mod nesting;
 mod order;
+mod report;
 pub mod steps;
 mod supervisor;
 mod terminal;
@@ -33,7 +34,7 @@ use supervisor::{Ending, Exit, Supervisor};
 
 pub fn run(connection: &Connection, args: &Args) -> Result<u8> {
     let command = args.command_line();
-    let order = Order::new(connection, &args.hold, std::process::id(), command[0].as_encoded_bytes())?;
+    let order = Order::new(connection, &args.hold, std::process::id(), &args.program())?;
     let own_path = std::env::current_exe()?;
     let held = match Held::take(order, args.hold.busy_exit)? {
         Continue(held) => held,
@@ -50,7 +51,8 @@ pub fn run(connection: &Connection, args: &Args) -> Result<u8> {
 }
 
 fn conclude(ending: Ending, held: Held, free_on_failure: bool) -> Result<u8> {
-    let (name, fence) = (name(&held.order.keys), held.fence());
+    let (order, owner, fence) = (held.order.clone(), held.owner().to_owned(), held.fence());
+    let name = name(&order.keys);
     let lost = |why: &str| Kind::Lost.because(format!("lost {name} (fence {fence}): {why}"));
     if let Ending::Exited(Exit { cut_short: true, .. }) = ending {
         tell("the command left processes running, which were ended; --linger gives them more time");
@@ -67,12 +69,18 @@ fn conclude(ending: Ending, held: Held, free_on_failure: bool) -> Result<u8> {
         },
         Ending::Lost(why) => {
             let _ = held.release(free_on_failure);
+            report::killed(&order, &owner, fence, &why);
             Err(lost(&format!("{why}; the command was ended")))
         }
         Ending::Failed(failure) => {
             let _ = held.release(free_on_failure);
+            report::skipped(&order, &failure.message);
             Err(failure)
         }
-        Ending::Unkillable(group) => Err(lost(&format!("process group {group} is still there after KILL"))),
+        Ending::Unkillable(group) => {
+            let why = format!("process group {group} is still there after KILL");
+            report::killed(&order, &owner, fence, &why);
+            Err(lost(&why))
+        }
     }
 }

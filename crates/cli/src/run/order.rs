@@ -1,6 +1,6 @@
 //! The hold that the command line asks for, as a request to the client library.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use leaselock::{Locks, Request};
@@ -14,7 +14,8 @@ use crate::output::escape;
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
-const MAX_META_BYTES: usize = 1024;
+/// The most that the server takes as a `META` or a `REASON`.
+pub const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Order {
@@ -22,6 +23,7 @@ pub struct Order {
     /// Every term is set but the wait.
     pub request: Request,
     pub keys: Vec<Vec<u8>>,
+    pub meta: Vec<u8>,
     pub wait: Duration,
     pub ttl: Duration,
     pub pace: Pace,
@@ -46,10 +48,12 @@ impl Order {
         let ttl = args.ttl.unwrap_or(DEFAULT_TTL).min(args.max_hold.unwrap_or(Duration::MAX));
         let pace = Pace::new(ttl);
         let request = locks.lock_all(&keys).ttl(ttl).renew_every(pace.renewal).inside(outer_owners());
+        let meta = meta(args.meta.as_deref(), pid, program);
         Ok(Self {
-            request: with_terms(request.meta(meta(pid, program)), args),
+            request: with_terms(request.meta(meta.clone()), args),
             locks,
             keys,
+            meta,
             wait: if args.nonblock { Duration::ZERO } else { args.wait },
             ttl,
             pace,
@@ -104,9 +108,10 @@ pub fn name(keys: &[Vec<u8>]) -> String {
 }
 
 /// The command's arguments stay out, since they may be secret.
-fn meta(pid: u32, program: &[u8]) -> Vec<u8> {
+fn meta(label: Option<&OsStr>, pid: u32, program: &[u8]) -> Vec<u8> {
     let (system, pid) = (rustix::system::uname(), format!(" pid={pid} program="));
-    let mut meta = [b"host=", system.nodename().to_bytes(), pid.as_bytes(), program].concat();
-    meta.truncate(MAX_META_BYTES);
+    let label = label.map_or(Vec::new(), |text| [text.as_encoded_bytes(), b" "].concat());
+    let mut meta = [&label[..], b"host=", system.nodename().to_bytes(), pid.as_bytes(), program].concat();
+    meta.truncate(MAX_TEXT_BYTES);
     meta
 }

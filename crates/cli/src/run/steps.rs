@@ -11,11 +11,11 @@ use serde_json::json;
 
 use super::args::Hold;
 use super::held::Held;
-use super::inherited::was_closed;
 use super::order::{DEFAULT_TTL, Order, keys, locks, name};
 use crate::connection::Connection;
 use crate::durations;
 use crate::failure::{Failure, Kind, Result};
+use crate::inherited::was_closed;
 use crate::output::{Format, escape, json_line};
 
 #[derive(clap::Args)]

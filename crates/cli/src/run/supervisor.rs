@@ -12,15 +12,16 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use signal_hook::consts::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
+use super::drain::DrainNotice;
 use super::group::Group;
 use super::guard::{Guard, State};
 use super::held::{Event, Held, signal_status};
-use super::inherited::was_ignored;
 use super::lease::{Deadlines, Pace};
 use super::order::DEFAULT_TTL;
 use super::terminal::Terminal;
 use super::{gate, nesting};
 use crate::failure::{Failure, Result};
+use crate::inherited::was_ignored;
 
 const FORWARDED: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
 
@@ -58,6 +59,7 @@ pub struct Supervisor {
     group: Group,
     guard: Guard,
     terminal: Option<Terminal>,
+    drain_notice: DrainNotice,
     pace: Pace,
     /// The hold is sure to last until then.
     lease_end: Moment,
@@ -103,6 +105,7 @@ impl Supervisor {
             group,
             guard,
             terminal: Terminal::open(group),
+            drain_notice: DrainNotice::start(held),
             pace,
             lease_end,
             ttl: held.order.ttl,
@@ -177,6 +180,9 @@ impl Supervisor {
         }
         self.deadlines = self.pace.deadlines(lease_end);
         self.guard.set(for_guard(self.deadlines, &self.pace));
+        if !has_gained_time {
+            self.drain_notice.suspect(self.deadlines.term);
+        }
     }
 
     /// Lets a stopped command go on, unless its time is up.

@@ -145,7 +145,7 @@ fn passwords_are_never_printed() {
         let misplaced = [format!("{url} list"), format!("info a {url}"), format!("list --timeout {url}")];
         let runs = COMMANDS.map(|words| (words, status)).into_iter().chain([("--help", 0), ("run --help", 0)]);
         for (words, status) in runs.chain(misplaced.iter().map(|words| (words.as_str(), 64))) {
-            let finished = call(&url, words);
+            let finished = call(&url, &words.replace("run job", "run job --timeout 2s"));
             finished.exits(status);
             assert!(!format!("{finished:?}").contains("hunter2"), "{url} {words}: {finished:?}");
         }
@@ -157,7 +157,7 @@ fn a_server_that_is_not_there_gives_69() {
     let port = Port::reserve();
     let address = format!("127.0.0.1:{}", port.number);
     for words in COMMANDS.into_iter().chain(["run job --wait 300ms -- echo ran", "list --watch"]) {
-        let finished = call(&address, words);
+        let finished = call(&address, &format!("--timeout 1s {words}"));
         finished.fails(69, &format!("cannot reach {address}"));
         assert_eq!(finished.stdout, "");
     }
@@ -168,9 +168,10 @@ fn a_run_waits_for_a_server_that_is_away_when_it_starts() {
     let mut server = Server::start();
     server.shut_down();
     let waiter = crate::support::run_script(&server.url(), "job --wait forever", "echo ran");
-    call(&server.url(), "run other --wait 300ms -- true").fails(69, "cannot reach");
+    let without_wait = crate::support::run_script(&server.url(), "cron --timeout 1m", "echo ran");
+    call(&server.url(), "run other --wait 300ms --timeout 1s -- true").fails(69, "cannot reach");
     server.restart();
-    assert_eq!(waiter.finish().exits(0), "ran\n");
+    assert_eq!([waiter, without_wait].map(|job| job.finish().exits(0).to_owned()), ["ran\n"; 2]);
 }
 
 #[test]

@@ -129,3 +129,13 @@ fn what_cannot_be_checked_does_not_pass() {
     );
     assert!(promise(&server.url(), "warning").starts_with("Unknown"));
 }
+
+#[test]
+fn one_cause_is_one_warning_however_many_nodes_have_it() {
+    let cluster = Cluster::start(3, false, "timeout 300");
+    let finished = call(&cluster.nodes[0].url(), "doctor");
+    let text = finished.exits(0);
+    assert!(text.matches("CONFIG SET timeout 0").count() == 1 && text.contains(" 1 warning, "), "{text}");
+    let named = text.lines().find(|line| line.trim_start().starts_with("on: ")).unwrap();
+    assert!(cluster.nodes.iter().all(|node| named.contains(&format!(":{}", node.port()))), "{text}");
+}

@@ -111,6 +111,21 @@ fn a_request_whose_reply_is_lost_is_resent() {
 }
 
 #[test]
+fn with_no_option_a_job_outlasts_a_restart_and_a_failover_that_is_detected_in_5_s() {
+    let primary = Server::start();
+    let replica = primary.replica("");
+    let mut group = Sentinel::watch(vec![primary, replica], 1, "127.0.0.1", &[("down-after-milliseconds", 5000)]);
+    let holder = hold(&crate::support::sentinel_url(&group), "job");
+    group.nodes[0].restart();
+    await_renewals(&mut group.nodes[0].client(), "job", 1);
+    group.nodes[1].wait_for_sync(&group.nodes[0]);
+    group.nodes[0].kill();
+    wait_until("the replica is promoted", || group.primary() == 1);
+    await_renewals(&mut group.nodes[1].client(), "job", 1);
+    assert_eq!(holder.finish().exits(0), "held\n");
+}
+
+#[test]
 fn sentinel_replaces_a_frozen_primary() {
     let (group, url, _down) = watched_pair();
     let (holder, waiter) = holder_and_waiter(&url, &group.nodes[0]);

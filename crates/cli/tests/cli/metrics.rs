@@ -37,13 +37,15 @@ fn every_field_of_info_is_a_metric_and_times_are_in_seconds() {
     assert_eq!([all[&up(&server)], value("grants_total"), value("handovers_total")], [1.0, 2.0, 1.0]);
     assert_eq!(value("wait_seconds_total"), client.info_number("lock_wait_ms_total") as f64 / 1000.0);
     assert_eq!(value("last_fence") as i64, client.info_number("lock_last_fence"));
-    let own = ["up{", "errors_total{", "module_version{"];
+    let own = ["up{", "errors_total{", "module_version{", "refusing{"];
     let from_info = all.keys().filter(|name| !own.iter().any(|own| name.contains(own)) && name.contains('{'));
-    assert_eq!(from_info.count(), client.call("INFO lock").text().lines().skip(1).count());
+    let info = client.call("INFO lock").text();
+    assert_eq!(from_info.count(), info.lines().skip(1).filter(|line| !line.starts_with("lock_settings:")).count());
 
     let node = call(&server.url(), "metrics --json").json(0)[0].take();
     assert_eq!((&node["up"], &node["role"], &node["grants_total"]), (&true.into(), &"primary".into(), &2.into()));
     assert_eq!((&node["errors_total"]["OOM"], &node["errors_total"]["MISCONF"]), (&1.into(), &0.into()));
+    assert_eq!((&node["refusing"]["OOM"], &node["refusing"]["MISCONF"]), (&1.into(), &0.into()));
     assert_eq!(node["recent_wait_seconds"]["99"], client.info_number("lock_wait_ms_p99") as f64 / 1000.0);
 }
 

@@ -6,7 +6,15 @@ use crate::support::{SOUND, call, hold, page, sentinel_url};
 
 fn try_every_job(url: &str, nodes: &[Server]) {
     for node in nodes {
-        page("cli").lines().filter(|line| line.starts_with("ACL SETUSER")).for_each(|line| node.client().ok(line));
+        let users = page("production");
+        users.lines().filter(|line| line.starts_with("ACL SETUSER")).for_each(|line| node.client().ok(line));
+        for user in ["app", "jobs", "operator", "metrics"] {
+            let mut client = node.client();
+            client.ok(format!("AUTH {user} PASSWORD"));
+            for command in ["CONFIG GET requirepass", "CONFIG GET masterauth", "ACL LIST", "MONITOR", "SLOWLOG GET"] {
+                assert_eq!(client.call(command).code(), "NOPERM", "{user}: {command}");
+            }
+        }
     }
     let [jobs, operator, scraper] =
         ["jobs", "operator", "metrics"].map(|user| url.replace("//", &format!("//{user}:PASSWORD@")));
@@ -27,6 +35,7 @@ fn try_every_job(url: &str, nodes: &[Server]) {
         assert!(succeeds(&operator, &format!("log {key}")).contains("operator@127.0.0.1:"));
     }
     holders.into_iter().for_each(|holder| _ = holder.finish().exits(76));
+    assert_eq!(succeeds(&operator, "log").matches(" killed ").count(), 2);
     let owner = succeeds(&jobs, "acquire {a}1 {a}2");
     for step in ["renew", "release"] {
         succeeds(&jobs, &format!("{step} {{a}}1 {{a}}2 {owner}"));

@@ -195,3 +195,12 @@ fn a_waiter_tries_again_while_the_server_has_no_room_for_it() {
         waiter.finish().exits(0);
     }
 }
+
+#[test]
+fn an_option_may_be_repeated_and_the_last_one_counts() {
+    let server = Server::start();
+    server.call("LOCK.ACQUIRE job 600000").grant();
+    call(&server.url(), "run job -n -n -E 3 -E 4 -- true").exits(4);
+    call(&server.url(), "run job -w forever -w 0 -- true").exits(75);
+    call(&server.url(), "run other -s -s -x -x -- true").exits(0);
+}

@@ -74,3 +74,27 @@ fn on_a_terminal_what_is_hot_now_comes_first_and_an_outage_is_shown() {
     server.restart();
     screen.expect(" 0 contended locks");
 }
+
+#[test]
+fn it_fits_80_columns_and_q_or_ctrl_c_leaves_the_terminal_as_it_was() {
+    let (server, key) = (Server::start(), "k".repeat(33));
+    contend(&mut server.client(), &key, 1);
+    let _waiter = server.blocked(format!("LOCK.ACQUIRE {key} 1000 WAIT 600000"));
+    let mut screen = Screen::shell(&server.url());
+    screen.resize(80);
+    for (words, quit, status) in [("top", "q", 0), ("list --watch", "q", 0), ("top", "\x03", 130)] {
+        // The inner shell, unlike an interactive one, does not mend the terminal's modes.
+        screen.press(&format!("sh -c 'trap : INT; $CLI {words}; echo status=$?; stty -a'\n"));
+        screen.expect("KEY ");
+        let table = format!("KEY {}", screen.expect("\x1b[H")).replace('\r', "");
+        assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+        let rows = cells(&table);
+        let waiters = rows[0].iter().position(|title| title == "WAITERS").unwrap();
+        assert_eq!([&rows[1][0], &rows[1][waiters]], [&key, "1"]);
+        assert!(rows[1].last().unwrap().starts_with("host-kkk"), "{table}");
+        screen.press(quit);
+        screen.expect(&format!("status={status}"));
+        let modes = screen.expect("prompt> ");
+        assert!(modes.contains(" icanon") && modes.contains(" echo "), "{modes}");
+    }
+}

@@ -12,14 +12,14 @@ pub use plain::PlainAcquire;
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
 use crate::fences::Fence;
-use crate::request::{Acquire, Keys, Renew, Request, Until};
+use crate::request::{Acquire, Incident, Keys, Renew, Request, Until};
 use crate::settings::{MAX_ENTRY_BYTES, MAX_SEATS, MAX_TEXT_BYTES, MAX_WAITED_KEY_BYTES};
-use crate::value::Limit;
+use crate::value::{Cause, Limit};
 
 pub type Parser = fn(Args<'_>) -> Result<Request, Error>;
 
 /// The parser of each command that makes one request, by the name after `LOCK.`.
-pub const PARSERS: [(&str, Parser); 15] = [
+pub const PARSERS: [(&str, Parser); 16] = [
     ("ACQUIRE", acquire::<false>),
     ("MACQUIRE", acquire::<true>),
     ("RENEW", renew::<false>),
@@ -35,6 +35,7 @@ pub const PARSERS: [(&str, Parser); 15] = [
     ("TOP", top),
     ("INBOX", inbox),
     ("RESUME", resume),
+    ("REPORT", report),
 ];
 
 pub fn acquire<const MANY: bool>(mut args: Args<'_>) -> Result<Request, Error> {
@@ -214,6 +215,22 @@ pub fn inbox(mut args: Args<'_>) -> Result<Request, Error> {
 pub fn resume(mut args: Args<'_>) -> Result<Request, Error> {
     args.end()?;
     Ok(Request::Resume)
+}
+
+pub fn report(mut args: Args<'_>) -> Result<Request, Error> {
+    const CHOICES: &str = "KILLED and SKIPPED";
+    let (mut incident, mut cause) = (Incident::new(args.key()?, args.owner("owner")?, Cause::Killed), None);
+    while let Some(name) = args.option(&["KILLED", "SKIPPED", "FENCE", "META", "REASON"])? {
+        match name {
+            "KILLED" => choose(&mut cause, Cause::Killed, CHOICES)?,
+            "SKIPPED" => choose(&mut cause, Cause::Skipped, CHOICES)?,
+            "FENCE" => incident.fence = args.fence(name, 1)?,
+            "META" => incident.meta = args.text(name, 0..=MAX_TEXT_BYTES)?,
+            _ => incident.reason = args.text(name, 0..=MAX_TEXT_BYTES)?,
+        }
+    }
+    incident.cause = cause.ok_or_else(|| syntax(format_args!("give one of {CHOICES}")))?;
+    Ok(Request::Report(Box::new(incident)))
 }
 
 /// `LOCK.EXEC`: a guard, a command, and perhaps a release.

@@ -148,6 +148,8 @@ pub enum Tally {
     Refusal(usize),
     Wait(usize),
     NothingReleased,
+    /// The key is in a grace, and has no hold of the owner's.
+    NothingRenewed(usize),
 }
 
 /// A command's whole outcome.

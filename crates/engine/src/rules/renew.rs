@@ -1,6 +1,6 @@
 //! `LOCK.RENEW` and `LOCK.MRENEW`.
 
-use super::plan::{Decision, Moment, Plan, Write};
+use super::plan::{Decision, Moment, Plan, Tally, Write};
 use super::view::View;
 use crate::error::Error;
 use crate::reply::Reply;
@@ -18,7 +18,9 @@ pub fn decide(moment: &Moment<'_>, caller: Caller, request: &Renew, views: &[Vie
     safety.check_lead(moment.now.steady)?;
     let (wall, holds) = (moment.now.wall, || views.iter().filter_map(View::held).filter(|hold| hold.has_fence(fence)));
     if holds().filter(|hold| upto || !hold.is_draining()).count() < views.len() {
-        return Ok(Plan::reply(Reply::Number(0)));
+        let is_lost = |&index: &usize| views[index].own.is_none() && moment.grace_left(&request.keys[index]) > 0;
+        let tally = (0..views.len()).find(is_lost).map(Tally::NothingRenewed);
+        return Ok(Plan { tally, ..Plan::reply(Reply::Number(0)) });
     } else if keepalive && holds().any(|hold| hold.terms().cap.is_none()) {
         return Err(Error::NoMaxHold);
     } else if !upto && holds().any(|hold| hold.terms().cap.is_some_and(|cap| wall + ttl > cap)) {

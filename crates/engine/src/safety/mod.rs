@@ -41,7 +41,7 @@ pub use beat::{Answer, Beat, Status};
 pub use bus::Letter;
 pub(crate) use cuts::Cut;
 pub(crate) use heartbeat::Needs;
-pub(crate) use questions::Ask;
+pub(crate) use questions::{Ask, Outage};
 pub use quorum::{Heard, Link, Quorum, Report, Rule};
 pub use sentinels::Hello;
 pub use state::JournalState;

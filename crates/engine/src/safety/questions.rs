@@ -22,6 +22,15 @@ pub struct Ask<'a> {
     pub can_wait: bool,
 }
 
+/// What keeps a primary from granting free locks.
+#[derive(Default)]
+pub struct Outage {
+    /// Of the whole server, or of some of its slots.
+    pub grace_left: Micros,
+    /// Any other obstacle, in words.
+    pub refusal: Option<String>,
+}
+
 impl Safety {
     pub fn is_primary(&self) -> bool {
         self.is_primary
@@ -290,6 +299,18 @@ impl Safety {
     pub fn trouble(&self, steady: Micros) -> Option<Error> {
         let memory = if self.is_primary { self.check_memory(steady) } else { Ok(()) };
         memory.and_then(|()| self.check_journal()).err().filter(|error| *error != Error::Restoring)
+    }
+
+    pub fn outage(&self, steady: Micros) -> Outage {
+        if !self.is_primary || self.journal == JournalState::Starting {
+            return Outage::default();
+        }
+        let refusal = match self.may_grant(steady) {
+            Err(error) => Some(error.to_string()),
+            Ok(()) if !self.slot_graces.stranded.is_empty() => Some("a slot is half moved; finish its move".into()),
+            Ok(()) => None,
+        };
+        Outage { grace_left: self.grace_left(steady).max(self.slot_graces.unlisted_left(steady)), refusal }
     }
 
     /// The fields of `INFO lock` that tell of failovers.

@@ -73,6 +73,10 @@ impl SlotGraces {
         self.unlisted.is_some()
     }
 
+    pub fn unlisted_left(&self, steady: Micros) -> Micros {
+        self.unlisted.as_ref().map_or(0, |(_, until)| until.saturating_sub(steady))
+    }
+
     /// Only the slots that the node was promoted with can lack locks. Others bring their grace with them.
     pub fn keep_to(&mut self, owned: &Slots) {
         if std::mem::take(&mut self.awaits_view)
@@ -111,7 +115,7 @@ impl SlotGraces {
     /// The message for the other nodes. `doubt` is how much longer all our slots may have lost holds.
     pub fn tell(&mut self, owned: &Slots, doubt: Micros, steady: Micros) -> Option<Vec<u8>> {
         let (sure, is_whole) = (self.sure_of(owned), doubt > 0);
-        let left = self.unlisted.as_ref().map_or(0, |(_, until)| until.saturating_sub(steady)).max(doubt);
+        let left = self.unlisted_left(steady).max(doubt);
         let (before, was_whole, last) = self.told.take().or((left > 0).then(|| (Slots::of(|_| false), true, steady)))?;
         let stays = |slot| before.has(slot) && (is_whole || !was_whole);
         let slots = Slots::of(|slot| stays(slot) || (owned.has(slot) && (is_whole || !sure.has(slot))));

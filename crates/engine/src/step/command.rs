@@ -53,6 +53,10 @@ impl<S: Server> Step<'_, S> {
                 self.state.resume(order, self.now);
                 Ok(Reply::Done)
             }
+            Request::Report(ref incident) => {
+                let by = self.server.who(caller.client);
+                Ok(Reply::Number(history.report(incident, by, self.now.wall, self.state.settings.log_length).into()))
+            }
             _ if caller.in_script && request.keeps_alive() => Err(Error::NotInScript("KEEPALIVE")),
             _ if request.promises() && !caller.may_block && self.state.safety.waits_for_replicas() => {
                 Err(Error::CannotConfirm)
@@ -236,6 +240,9 @@ impl<S: Server> Step<'_, S> {
             }
             Some(Tally::Wait(index)) => history.top.count(&keys[index], |counts| counts.waits += 1),
             Some(Tally::NothingReleased) => history.released_nothing(owner, self.now.wall),
+            Some(Tally::NothingRenewed(index)) => {
+                history.renewed_nothing(&keys[index], owner, self.now.wall, self.state.settings.log_length);
+            }
             None => {}
         }
         self.announce();

@@ -47,7 +47,7 @@ pub enum Change {
     },
 }
 
-/// Why a hold ended, if not by an ordinary release.
+/// What an entry of the log tells of. Most are ways for a hold to end other than by an ordinary release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Expired,
@@ -63,9 +63,23 @@ pub enum Cause {
     Healed,
     /// Not an ending: an operator sent `LOCK.RESUME`.
     Resumed,
+    /// A client has reported that it ended its job, because it could not keep the hold.
+    Killed,
+    /// A client has reported that its job did not start, because it could not get a hold.
+    Skipped,
+    /// In a grace, an owner tried to renew a hold that this server does not have.
+    Lost,
+    /// Not an ending: a grace began.
+    Grace,
+    /// Not an ending: this primary began to refuse grants.
+    Stopped,
+    /// Not an ending: this primary started from its journal.
+    Restarted,
 }
 
 impl Cause {
+    pub const COUNT: usize = Self::Restarted as usize + 1;
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Expired => "expired",
@@ -77,6 +91,12 @@ impl Cause {
             Self::Evicted => "evicted",
             Self::Healed => "healed",
             Self::Resumed => "resumed",
+            Self::Killed => "killed",
+            Self::Skipped => "skipped",
+            Self::Lost => "lost",
+            Self::Grace => "grace",
+            Self::Stopped => "stopped",
+            Self::Restarted => "restarted",
         }
     }
 }

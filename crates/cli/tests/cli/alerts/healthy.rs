@@ -2,10 +2,7 @@
 
 use testkit::{Cluster, Reply, Sentinel, Server, wait_until};
 
-use crate::support::{CONFIRMING, Exporter, Process, await_confirming, hold, sentinel_url, settle};
-
-/// Long enough for its alert, should a planned change start one.
-const GRACE: u64 = 30_000;
+use crate::support::{Exporter, Process, await_confirming, hold, sentinel_url};
 
 pub struct Healthy {
     /// A `run` on each, which must keep its lock throughout.
@@ -18,10 +15,10 @@ pub struct Healthy {
 
 impl Healthy {
     pub fn start() -> Self {
-        let (group, cluster) = (Sentinel::start(1, 2, CONFIRMING), Cluster::start(2, true, ""));
+        let (group, cluster) = (Sentinel::start(1, 2, "lock.confirm-replicas 1"), Cluster::start(2, true, ""));
         // Or Sentinel might take a pause for a failure, and act first.
         group.sentinels[0].client().ok(format!("SENTINEL SET {} down-after-milliseconds 600000", Sentinel::SERVICE));
-        settle(&group.nodes, GRACE);
+        await_confirming(&group.nodes[0], 2);
         let urls = [("sentinel", sentinel_url(&group)), ("cluster", cluster.nodes[0].url())];
         let jobs = urls.iter().map(|(_, url)| hold(url, "{b}long --ttl 20s")).collect();
         Self { jobs, exporters: urls.map(|(name, url)| (name, Exporter::start(&url, ""))), group, cluster }
@@ -35,7 +32,7 @@ impl Healthy {
         }
     }
 
-    /// The steps under "Upgrading" in docs/operations.md.
+    /// The steps of a planned failover in docs/operations.md.
     pub fn hand_over_under_sentinel(&self) {
         let (mut old, mut sentinel) = (self.group.nodes[0].client(), self.group.sentinels[0].client());
         old.ok("CLIENT PAUSE 600000 WRITE");

@@ -3,6 +3,7 @@
 mod faults;
 mod healthy;
 mod prometheus;
+mod runbook;
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use testkit::{Server, project_root, wait_until};
 
 use crate::support::{Process, call, page};
+use faults::Fault;
 use healthy::Healthy;
 use prometheus::{MINUTE, Prometheus, shipped};
 
@@ -21,11 +23,11 @@ fn alerts() -> BTreeSet<String> {
 
 #[test]
 fn each_alert_links_to_its_runbook() {
-    let (manual, rules) = (page("operations"), shipped("prometheus/alerts.yml"));
-    let runbooks = manual.lines().filter_map(|line| line.strip_prefix("### ")).filter(|it| it.starts_with("RedisLock"));
+    let (manual, rules) = (page("runbooks"), shipped("prometheus/alerts.yml"));
+    let runbooks = manual.lines().filter_map(|line| line.strip_prefix("## ")).filter(|it| it.starts_with("RedisLock"));
     assert_eq!(runbooks.map(String::from).collect::<BTreeSet<_>>(), alerts());
     for alert in alerts() {
-        assert!(rules.contains(&format!("runbook: docs/operations.md#{}\n", alert.to_lowercase())), "{alert}");
+        assert!(rules.contains(&format!("runbook: docs/runbooks.md#{}\n", alert.to_lowercase())), "{alert}");
     }
 }
 
@@ -43,9 +45,11 @@ fn promtool_accepts_the_rules_the_example_and_the_metrics() {
 
 #[test]
 #[ignore = "needs Prometheus, which make test-alerts installs"]
-fn each_alert_fires_under_its_faults_and_none_in_healthy_use() {
+fn each_alert_fires_under_its_faults_and_its_runbook_ends_it() {
     let (mut faults, healthy) = (faults::all(), Healthy::start());
-    assert_eq!(faults.iter().map(|fault| fault.alert.to_owned()).collect::<BTreeSet<_>>(), alerts());
+    let typed = faults.iter().flat_map(|fault| fault.blocks.iter().map(|&block| (fault.alert.to_owned(), block)));
+    let written = alerts().into_iter().flat_map(|it| (0..runbook::blocks(&it).len()).map(move |at| (it.clone(), at)));
+    assert_eq!(BTreeSet::from_iter(typed), BTreeSet::from_iter(written));
     let of_faults = faults.iter().map(|fault| (fault.name, &fault.exporter));
     let prometheus = Prometheus::start(of_faults.chain(healthy.exporters.iter().map(|(name, it)| (*name, it))));
     // A rise shows only against an earlier sample.
@@ -54,24 +58,26 @@ fn each_alert_fires_under_its_faults_and_none_in_healthy_use() {
         prometheus.query("redis_lock_discovery_up").len() == faults.len() + healthy.exporters.len()
     });
 
-    faults.iter_mut().for_each(faults::Fault::begin);
+    faults.iter_mut().for_each(Fault::begin);
     healthy.hand_over_under_sentinel();
     healthy.reshard_and_fail_over();
 
     let label = |series: &Value, name| series[name].as_str().unwrap().to_owned();
-    let ever_fired = || -> BTreeSet<_> {
-        let fired = prometheus.query(r#"count_over_time(ALERTS{alertstate="firing"}[1h])"#);
-        fired.iter().map(|series| (label(series, "case"), label(series, "alertname"))).collect()
+    let alerts_of = |expression| -> BTreeSet<_> {
+        prometheus.query(expression).iter().map(|series| (label(series, "case"), label(series, "alertname"))).collect()
     };
-    let expected: BTreeSet<_> = faults.iter().map(|fault| (fault.name.to_owned(), fault.alert.to_owned())).collect();
+    let ever_fired = || alerts_of(r#"count_over_time(ALERTS{alertstate="firing"}[1h])"#);
+    let pair = |fault: &Fault, alert: &str| (fault.name.to_owned(), alert.to_owned());
+    let expected: BTreeSet<_> = faults.iter().map(|fault| pair(fault, fault.alert)).collect();
     // By then the slowest rule has had a minute to spare.
     let start = Instant::now();
     let is_over = || start.elapsed() > Duration::from_secs(3 * MINUTE) && ever_fired().is_superset(&expected);
     while !is_over() && start.elapsed() < testkit::PATIENCE {
-        faults.iter().for_each(faults::Fault::ask);
+        faults.iter().for_each(Fault::ask);
         healthy.work();
     }
-    assert_eq!(ever_fired(), expected);
+    let allowed: BTreeSet<_> = faults.iter().flat_map(|it| it.others.iter().map(|alert| pair(it, alert))).collect();
+    assert_eq!(&ever_fired() - &allowed, expected);
     // Silence counts only if the healthy were being watched.
     for (case, exporter) in &healthy.exporters {
         let grants = format!(r#"increase(redis_lock_drains_total{{case="{case}", role="primary"}}[10s]) > 0"#);
@@ -79,6 +85,18 @@ fn each_alert_fires_under_its_faults_and_none_in_healthy_use() {
         assert_dashboard_has_data(&prometheus, &exporter.address);
     }
     healthy.finish();
+
+    for fault in &mut faults {
+        let printed = runbook::follow(fault);
+        assert!(printed.contains(fault.shows), "{}: {printed}", fault.name);
+    }
+    for fault in &faults {
+        let finished = call(&fault.url, "run probe --wait 20s -- echo works");
+        assert_eq!(finished.stdout, "works\n", "{}: {finished:#?}", fault.name);
+    }
+    let start = Instant::now();
+    wait_until("the alerts end", || alerts_of("ALERTS").is_empty() || start.elapsed() > testkit::PATIENCE * 3 / 4);
+    assert_eq!(alerts_of("ALERTS"), BTreeSet::new());
 }
 
 fn assert_dashboard_has_data(prometheus: &Prometheus, instance: &str) {

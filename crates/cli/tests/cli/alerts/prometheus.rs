@@ -30,6 +30,7 @@ impl Prometheus {
             let seconds = minutes * MINUTE;
             rules
                 .replace(&format!("[{minutes}m]"), &format!("[{seconds}s]"))
+                .replace(&format!("< {minutes} * 60"), &format!("< {seconds}"))
                 .replace(&format!("for: {minutes}m"), &format!("for: {seconds}s"))
         });
         let target =

@@ -8,6 +8,7 @@ mod process;
 mod screen;
 mod signals;
 
+use std::path::Path;
 use std::process::Command;
 
 use testkit::{Client, Reply, project_root, wait_until};
@@ -24,7 +25,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_redis-lock");
 /// `redis-lock` with arguments given as words separated by spaces. A URL is required, so none reaches port 6379.
 pub fn cli(url: &str, words: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.env("REDIS_URL", url).args(words.split_whitespace());
+    command.env("REDIS_URL", url).env_remove("REDIS_URL_FILE").args(words.split_whitespace());
     command.env_remove("REDIS_TLS_CA").env_remove("REDIS_TLS_CERT").env_remove("REDIS_TLS_KEY");
     command
 }
@@ -58,6 +59,27 @@ pub fn cells(table: &str) -> Vec<Vec<String>> {
 
 pub fn page(name: &str) -> String {
     std::fs::read_to_string(project_root().join(format!("docs/{name}.md"))).unwrap()
+}
+
+/// The blocks of that language in a page.
+pub fn code_blocks(text: &str, language: &str) -> Vec<String> {
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+}
+
+/// A shell for a page's steps, in which `redis-lock` is the built one. The script stops at the first step that fails.
+pub fn shell(url: &str, script: &str) -> Command {
+    let own = Path::new(BINARY).parent().unwrap().display();
+    let mut command = Command::new("sh");
+    command.args(["-euc", script]).env("PATH", format!("{own}:{}", std::env::var("PATH").unwrap()));
+    command.env("REDIS_URL", url).env_remove("REDIS_URL_FILE");
+    command
+}
+
+/// The `event` and `reason` of each entry in the log, newest first.
+pub fn incidents(url: &str) -> Vec<String> {
+    let entries = call(url, "log --json").json(0);
+    let describe = |entry: &serde_json::Value| ["event", "reason"].map(|name| entry[name].as_str().unwrap()).join(": ");
+    entries.as_array().unwrap().iter().map(describe).collect()
 }
 
 /// A field of `LOCK.INFO` that counts.

@@ -35,6 +35,10 @@ impl Screen {
         screen
     }
 
+    pub fn resize(&self, columns: u16) {
+        self.pty.resize(Size::new(10, columns)).unwrap();
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.pty.write_all(keys.as_bytes()).unwrap();
     }
