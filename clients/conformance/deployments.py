@@ -20,7 +20,7 @@ ACL = (
     " +lock.mrelease +lock.convert +lock.exec +lock.check +lock.await +lock.info +lock.inbox +set +incrby"
 )
 ROOT = Path(__file__).parents[2]
-OPERATIONS = ROOT / "docs/operations.md"
+PRODUCTION = ROOT / "docs/production.md"
 DOCUMENTED_LOGIN = {"username": "app", "password": "PASSWORD", "prefix": "lock:"}
 
 
@@ -191,7 +191,7 @@ def secure_cluster(stack: ExitStack) -> Deployment:
 
 def documented_user() -> str:
     """The configuration of a server that lets no client in but the manual's user for applications."""
-    (rules,) = re.findall(r"^ACL SETUSER (app .*)", OPERATIONS.read_text(), re.MULTILINE)
+    (rules,) = re.findall(r"^ACL SETUSER (app .*)", PRODUCTION.read_text(), re.MULTILINE)
     return f"user {rules}\nrequirepass {{password}}\nmasterauth {{password}}\n"
 
 

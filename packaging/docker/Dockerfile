@@ -1,8 +1,7 @@
-# UNTESTED: no test builds or runs this image. The tests cover only scripts/install, which it calls.
+# A Redis or Valkey image with the module and the redis-lock command. docs/containers.md says what is tested.
 #
 # From the repository's root:
 #     docker build --file packaging/docker/Dockerfile --tag redis-lock .
-#     docker run --rm --publish 127.0.0.1:6379:6379 redis-lock
 ARG REDIS_IMAGE=redis:8
 
 # The module needs a glibc no older than the one that it was built with.
@@ -13,4 +12,8 @@ RUN DESTDIR=/stage scripts/install
 
 FROM ${REDIS_IMAGE}
 COPY --from=build /stage/usr/local /usr/local
-CMD ["redis-server", "--loadmodule", "/usr/local/lib/redis-lock/libredis_lock.so"]
+# The journal of the locks is in the server's dir, and must outlast the container.
+WORKDIR /data
+VOLUME /data
+# The base's entrypoint puts its own server's name before these.
+CMD ["--loadmodule", "/usr/local/lib/redis-lock/libredis_lock.so"]

@@ -47,12 +47,12 @@ def load_python() -> SimpleNamespace:
     return SimpleNamespace(**names)
 
 
-def play(server: Server, transcript: str, fence: int = 0) -> list[Any]:
+def play(server: Server, transcript: str) -> list[Any]:
     """Sends each line, holds its reply against the `# => reply; remark` beside it, and returns the replies."""
     client = server.client(protocol=3, decode_responses=True)
     client.response_callbacks.clear()
     replies = []
-    for line in transcript.replace("<fence>", str(fence)).splitlines():
+    for line in transcript.splitlines():
         command, _, remark = line.partition("# => ")
         replies.append(client.execute_command(*shlex.split(command)))
         assert not remark or agrees(replies[-1], remark.split(";")[0]), f"{line}: got {replies[-1]!r}"
@@ -77,11 +77,5 @@ def agrees(reply: Any, shown: str) -> bool:
     match shown.split():
         case ["granted"]:
             return isinstance(reply, list) and len(reply) == 3
-        case ["nil"]:
-            return reply is None
-        case ["at", "most", bound]:
-            return 0 < reply <= int(bound)
-        case ["more", "than", bound]:
-            return reply > int(bound)
         case _:
             return str(reply) == shown

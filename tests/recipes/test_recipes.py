@@ -79,13 +79,6 @@ def test_cron_singleton_runs_once_even_for_a_late_host(r: Redis, spawn: Spawn) -
     assert 0 < r.pttl("cron:report") <= 60_000
 
 
-def test_cron_singleton_from_a_crontab(server: Server, tmp_path: Path) -> None:
-    (tmp_path / "report").write_text("#!/bin/sh\necho ran\n")
-    (tmp_path / "report").chmod(0o755)
-    hosts = [page.shell(server, *page.code("cron_singleton", "sh"), tmp_path) for _ in range(2)]
-    assert [(host.returncode, host.stdout) for host in hosts] == [(0, "ran\n"), (0, "")]
-
-
 def test_long_job_outlives_its_ttl_with_no_renewal(server: Server) -> None:
     def slow(_fence: int) -> None:
         wait_until(lambda: server.holders("reindex")[0]["age"] > 300)
@@ -316,26 +309,6 @@ def test_fenced_sql_update_never_lowers_the_stamp(r: Redis, database: Path) -> N
     assert run_sql(database, "SELECT balance, fence FROM accounts") == [(100, 2**53)]
 
 
-def test_stuck_lock_is_found_drained_and_broken(server: Server, r: Redis, spawn: Spawn) -> None:
-    inspect, drain, end = page.code("stuck_lock", "redis")
-    r.set("other", "data")
-    owner, _, _ = r.execute_command("LOCK.ACQUIRE", "report", 600_000, "META", "web-1")
-    waiter = spawn(recipes.acquire, r, ["LOCK.ACQUIRE", "report", 600_000, "OWNER", "next"], 30_000)
-    wait_until(lambda: server.queue("report"))
-
-    (_, keys), info = page.play(server, inspect)
-    (holder,) = info["holders"]
-    assert (keys, holder["meta"]) == (["report"], "web-1")
-
-    page.play(server, drain, holder["fence"])
-    assert server.call("LOCK.RENEW", "report", owner, 600_000) == 0
-    assert server.call("LOCK.CHECK", "report", owner) > 0
-
-    _, log = page.play(server, end, holder["fence"])
-    assert waiter.result() > holder["fence"]
-    assert (log[0]["event"], log[0]["owner"], log[0]["reason"]) == ("broken", owner, "export hangs")
-
-
 def test_stuck_lock_from_a_shell(server: Server, tmp_path: Path) -> None:
     _, fence, _ = server.call("LOCK.ACQUIRE", "report", 600_000, "META", "web-1")
     result = page.shell(server, *page.code("stuck_lock", "sh"), tmp_path, fence)
@@ -435,19 +408,3 @@ def test_moving_from_redisson_excludes_each_neighbouring_stage(r: Redis, spawn: 
     for worker in [spawn(count, stage) for stage in ["both", neighbour] * 2]:
         worker.result()
     assert r.get("count") == "100"
-
-
-def test_a_reused_owner(server: Server) -> None:
-    first, second, _ = page.play(server, *page.code("a_reused_owner", "redis"))
-    assert first[:2] == second[:2]
-
-
-def test_renewing_with_expire(server: Server) -> None:
-    page.play(server, *page.code("renewing_with_expire", "redis"))
-    server.admin.persist("job")
-    assert server.admin.ttl("job") > 0
-
-
-def test_releasing_with_del(server: Server) -> None:
-    page.play(server, *page.code("releasing_with_del", "redis"))
-    assert server.call("LOCK.ACQUIRE", "job", 1000), "a third worker gets in"

@@ -1,4 +1,4 @@
-//! The procedures of docs/operations.md: removing the module, and a rolling upgrade.
+//! Removing the module, as in docs/backups.md, and a rolling upgrade, as in docs/operations.md.
 
 use std::fs;
 

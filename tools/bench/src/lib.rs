@@ -1,4 +1,4 @@
-//! The benchmark: the module beside its rivals, on servers of its own. docs/performance.md has the method.
+//! The benchmark: the module beside its rivals, on servers of its own. README.md has the method.
 //!
 //! A wrong reply or two holders at once panics, as a failure in `testkit` does. A missed target is only reported.
 

@@ -15,7 +15,7 @@ pub fn rewrite(labs: &[Lab], reports: &[Report], rivals: &[String], runs: u8, st
         "On {server}. A timed figure is the median of {runs} whole runs, with their range.\n\n{}",
         reports[0].write_headlines()
     );
-    let figures = format!("{}\n{}", setting(labs, rivals, steal)?, details(labs, reports));
+    let figures = format!("{}\n{}", setting(labs, rivals, steal)?, by_server(labs, reports, Report::write_tables));
     let mut page = read(&root.join(PAGE))?;
     for (part, text) in [("headlines", headlines), ("figures", figures)] {
         page = splice(&page, part, &text).ok_or(format!("{PAGE} has lost a marker of its {part}"))?;
@@ -27,11 +27,13 @@ pub fn rewrite(labs: &[Lab], reports: &[Report], rivals: &[String], runs: u8, st
     Ok(())
 }
 
-/// Each server's targets and tables.
+/// Each server's targets and tables. The targets are the project's own, so the page goes without them.
 pub fn details(labs: &[Lab], reports: &[Report]) -> String {
-    let one = |(lab, report): (&Lab, &Report)| {
-        format!("### {}\n\n{}\n{}", lab.name, report.write_targets(), report.write_tables())
-    };
+    by_server(labs, reports, |report| format!("{}\n{}", report.write_targets(), report.write_tables()))
+}
+
+fn by_server(labs: &[Lab], reports: &[Report], write: impl Fn(&Report) -> String) -> String {
+    let one = |(lab, report): (&Lab, &Report)| format!("### {}\n\n{}", lab.name, write(report));
     labs.iter().zip(reports).map(one).collect::<Vec<_>>().join("\n")
 }
 

@@ -1,4 +1,4 @@
-//! Runs every kind of lock through server and client faults, and checks the history. See docs/chaos.md.
+//! Runs every kind of lock through server and client faults, and checks the history. See tools/chaos/README.md.
 //!
 //! `client` takes locks while `nemesis` harms the `servers`, and all write a `History`. `check` judges that by what the
 //! `Config` promises, and `run` joins them. `shipped` puts the packages and the command line in the place of `client`.

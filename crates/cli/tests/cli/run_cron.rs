@@ -68,7 +68,7 @@ fn stopping_the_unit_gives_the_job_one_term() {
     assert_eq!(client.call("EXISTS nightly"), 0, "another host may try");
 
     for output in ["ran\n", ""] {
-        assert_eq!(call(&server.url(), &format!("run {words} -- echo ran")).exits(0), output);
+        assert_eq!(call(&server.url(), &format!("run {words} --wait 1s -- echo ran")).exits(0), output);
     }
 }
 

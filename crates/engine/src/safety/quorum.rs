@@ -20,7 +20,7 @@
 //! Besides, a link counts only once it has answered a roll call. A replica without the module cannot, and one that has lost
 //! a long promise does not until that has run out.
 //!
-//! After an ordinary failover nobody has forgotten anything, and this takes two round trips. docs/guarantees.md has the
+//! After an ordinary failover nobody has forgotten anything, and this takes two round trips. docs/failovers.md has the
 //! assumptions, and `tools/model` checks this file.
 
 use std::collections::BTreeMap;
