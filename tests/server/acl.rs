@@ -165,6 +165,7 @@ fn assert_application_works(server: &Server) {
         "LOCK.LOG",
         "LOCK.TOP",
         "LOCK.RESUME",
+        "LOCK.REPORT lock:{1} a KILLED",
         "LOCK.ACQUIRE other 1000",
         "LOCK.EXEC lock:{1} a DEL lock:{1}",
         "DEL lock:{1}",

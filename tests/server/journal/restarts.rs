@@ -38,7 +38,7 @@ fn every_kind_of_lock_survives_in_every_database_with_any_files_and_either_way_o
             server.restart();
             assert_eq!(contents(&server), before, "{config}");
         }
-        assert_eq!((server.endings(), server.stat("grace_ms_left")), (vec![], 0));
+        assert_eq!((server.endings(), server.stat("grace_ms_left")), (vec!["restarted  ".into()], 0));
         locks.assert_works_on(&server);
     }
 }
@@ -82,7 +82,7 @@ fn a_hold_that_was_renewed_after_the_save_outlives_its_saved_self() {
     client.let_pass(2000);
     server.restart();
     assert_held(&server);
-    assert_eq!(server.endings(), NOBODY);
+    assert_eq!(server.endings(), ["restarted  "]);
 }
 
 #[test]

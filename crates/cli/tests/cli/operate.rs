@@ -211,7 +211,8 @@ fn break_does_not_guess_among_several_holds() {
     assert_eq!(count(&mut client, "doc", "holds"), 3);
     call(&server.url(), &format!("break doc --fence {}", fences[0])).exits(0);
     assert_eq!(holder(&mut client, "doc", "fence"), fences[1]);
-    assert_eq!(call(&server.url(), "break doc --all --drain").exits(0), "doc: draining 2 holds\n");
+    let said = call(&server.url(), "break doc --all --drain").exits(0).to_owned();
+    assert!(said.starts_with("doc: draining 2 holds; the time that was promised runs out in "), "{said}");
     assert_eq!(holder(&mut client, "doc", "state"), "draining");
     assert_eq!(
         call(&server.url(), "break doc --all --json").json(0),

@@ -86,10 +86,13 @@ fn an_idle_timeout_ends_a_raw_keepalive_and_no_job() {
     let replica = primary.replica("");
     let proxy = haproxy([&primary, &replica], "2s");
     let jobs = holder_and_waiter(&proxy, &primary);
-    let mut raw = redis::Client::open(proxy.url.as_str()).unwrap().get_connection().unwrap();
+    let (client, mut raw) = (redis::Client::open(proxy.url.as_str()).unwrap(), None);
     let mut acquire = redis::cmd("LOCK.ACQUIRE");
     acquire.arg(&["raw", "1000", "KEEPALIVE", "MAXHOLD", "600000"]);
-    wait_until("it reaches the primary", || acquire.exec(&mut raw).is_ok());
+    // Until its first check of each server, HAProxy uses the replica too.
+    wait_until("it reaches the primary", || {
+        client.get_connection().is_ok_and(|new| acquire.exec(raw.insert(new)).is_ok())
+    });
     wait_until("the hold has gone", || primary.call("LOCK.INFO raw") == Reply::Nil);
     finish(jobs);
 }

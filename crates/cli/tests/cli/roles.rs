@@ -1,6 +1,6 @@
 //! The manual's ACL lines for the command, as they are written. The application's are tested with the module.
 
-use testkit::{Cluster, Sentinel, Server};
+use testkit::{Cluster, Sentinel, Server, wait_until};
 
 use crate::support::{SOUND, call, hold, page, sentinel_url};
 
@@ -34,8 +34,8 @@ fn try_every_job(url: &str, nodes: &[Server]) {
         succeeds(&operator, &format!("break {key}"));
         assert!(succeeds(&operator, &format!("log {key}")).contains("operator@127.0.0.1:"));
     }
+    wait_until("both jobs are reported", || succeeds(&operator, "log").matches(" killed ").count() == 2);
     holders.into_iter().for_each(|holder| _ = holder.finish().exits(76));
-    assert_eq!(succeeds(&operator, "log").matches(" killed ").count(), 2);
     let owner = succeeds(&jobs, "acquire {a}1 {a}2");
     for step in ["renew", "release"] {
         succeeds(&jobs, &format!("{step} {{a}}1 {{a}}2 {owner}"));

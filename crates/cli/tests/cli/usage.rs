@@ -52,7 +52,7 @@ fn completions_complete() {
                redis-lock --m run; echo ${COMPREPLY[@]}";
     let script = format!("{}\n{ask}", offline("completions bash").exits(0));
     let finished = Process::start(Command::new("bash").args(["-c", &script])).finish();
-    assert_eq!(finished.exits(0), "--min-hold --max-hold\n");
+    assert_eq!(finished.exits(0), "--min-hold --max-hold --meta\n");
 }
 
 #[test]

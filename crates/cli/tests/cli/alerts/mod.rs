@@ -94,9 +94,11 @@ fn each_alert_fires_under_its_faults_and_its_runbook_ends_it() {
         let finished = call(&fault.url, "run probe --wait 20s -- echo works");
         assert_eq!(finished.stdout, "works\n", "{}: {finished:#?}", fault.name);
     }
-    let start = Instant::now();
-    wait_until("the alerts end", || alerts_of("ALERTS").is_empty() || start.elapsed() > testkit::PATIENCE * 3 / 4);
-    assert_eq!(alerts_of("ALERTS"), BTreeSet::new());
+    // The healthy deployments have been stopped, and so are rightly unwatched.
+    let of_a_fault = |(case, _): &(String, String)| faults.iter().any(|fault| fault.name == case);
+    let (left, start) = (|| Vec::from_iter(alerts_of("ALERTS").into_iter().filter(of_a_fault)), Instant::now());
+    wait_until("the alerts end", || left().is_empty() || start.elapsed() > testkit::PATIENCE * 3 / 4);
+    assert_eq!(left(), []);
 }
 
 fn assert_dashboard_has_data(prometheus: &Prometheus, instance: &str) {

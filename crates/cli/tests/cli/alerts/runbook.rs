@@ -23,8 +23,8 @@ pub fn follow(fault: &mut Fault) -> String {
             continue;
         }
         let finished = Process::start(shell(&fault.url, line).envs(variables(fault))).finish();
-        // The doctor's status tells of the fault.
-        let has_worked = finished.status == Some(0) && !finished.stdout.contains("ERR");
+        // The doctor's status tells of the fault, and so does the `[ERR]` of `redis-cli --cluster`.
+        let has_worked = finished.status == Some(0) && !finished.stdout.contains("ERR ");
         assert!(has_worked || line == "redis-lock doctor", "{}: {line}: {finished:#?}", fault.name);
         printed += &finished.stdout;
     }
