@@ -105,7 +105,7 @@ impl Context {
             aux_save: save_extra.then_some(on_save_extra::<T> as _),
             aux_save_triggers: if save_extra { raw::REDISMODULE_AUX_BEFORE_RDB as c_int } else { 0 },
             free_effort: Some(on_free_effort::<T>),
-            defrag: Some(on_defrag),
+            defrag: Some(on_defrag::<T>),
             unlink2: Some(on_unlink::<T>),
             // SAFETY: the remaining fields are optional function pointers, for which zero is `None`.
             ..unsafe { mem::zeroed() }
@@ -187,11 +187,12 @@ unsafe extern "C" fn on_free<T: DataType>(value: *mut c_void) {
 }
 
 /// Moves the box itself, which is the whole of a plain lock.
-unsafe extern "C" fn on_defrag(
+unsafe extern "C" fn on_defrag<T: DataType>(
     ctx: *mut RedisModuleDefragCtx,
     _key: *mut RedisModuleString,
     value: *mut *mut c_void,
 ) -> c_int {
+    const { assert!(align_of::<T::Value>() <= super::allocator::ALIGNMENT, "the box would not be a block of Redis's") };
     // SAFETY: the box came from Redis's allocator, and any Rust value may be moved by copying its bytes.
     guarded(|| unsafe {
         let moved = api!(RedisModule_DefragAlloc(ctx, *value));

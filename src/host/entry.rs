@@ -3,17 +3,12 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::panic;
 
-use redis_module::alloc::RedisAlloc;
 use redis_module::raw;
 
 use super::context::Context;
 use super::server::log;
 use super::status::{ERR, OK, guarded};
 use super::{api, release, timer};
-
-/// So that locks count in `used_memory` and against `maxmemory`.
-#[global_allocator]
-static ALLOCATOR: RedisAlloc = RedisAlloc;
 
 /// Defines the symbol that Redis looks for.
 macro_rules! export_module {

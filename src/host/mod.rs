@@ -27,6 +27,7 @@
 
 #[macro_use]
 mod api;
+mod allocator;
 mod blocking;
 mod call;
 mod client;
