@@ -13,21 +13,23 @@ use crate::step::{LEASE_MS, Step, owner};
 
 const RETRY: Duration = Duration::from_millis(10);
 
-/// The first is the primary.
-pub struct Group([Server; 3]);
+pub struct Group {
+    /// The first is the primary.
+    nodes: [Server; 3],
+    sentinels: Vec<(Daemon, Port)>,
+}
 
 impl Group {
     pub fn start(lab: &Lab, config: &str) -> Self {
         let primary = lab.start(Side::Ours, config);
         let [one, other] = [(); 2].map(|()| primary.replica(config));
-        Self([primary, one, other])
+        Self { nodes: [primary, one, other], sentinels: Vec::new() }
     }
 
     /// Switching confirmation on, replicas first, starts no grace.
     pub fn confirming(self) -> Self {
-        for node in self.0.iter().rev() {
-            for (name, value) in [("confirm-timeout", LEASE_MS), ("confirm-replicas", 1), ("failover-grace", LEASE_MS)]
-            {
+        for node in self.nodes.iter().rev() {
+            for (name, value) in [("confirm-timeout", LEASE_MS), ("confirm-replicas", 1)] {
                 node.client().ok(format!("CONFIG SET lock.{name} {value}"));
             }
         }
@@ -37,7 +39,7 @@ impl Group {
     }
 
     pub fn primary(&self) -> &Server {
-        &self.0[0]
+        &self.nodes[0]
     }
 
     /// Checks that the primary has confirmed grants during `work`, or that it has not, and leaves nothing to lapse or to
@@ -48,21 +50,23 @@ impl Group {
         let result = work.await;
         assert_eq!(observer.info_number("lock_confirmations") > before, confirms, "whether the server confirms");
         observer.ok("FLUSHALL SYNC");
-        self.0[1..].iter().for_each(|replica| replica.wait_for_sync(self.primary()));
+        self.nodes[1..].iter().for_each(|replica| replica.wait_for_sync(self.primary()));
         result
     }
 
-    /// Milliseconds from `kill -9` of the primary until a free lock is granted, and until a Sentinel names its successor.
-    pub async fn fail_over(&mut self, lab: &Lab) -> Vec<f64> {
-        let (sentinels, mut guides) = (self.sentinels(lab), Vec::new());
-        for (_, port) in &sentinels {
+    /// Milliseconds from `kill -9` of the primary until a free lock is granted; until one is whose holder took it for
+    /// `lease_ms` and has died too; and until a Sentinel names the successor.
+    pub async fn fail_over(&mut self, lab: &Lab, lease_ms: u64) -> Vec<f64> {
+        let mut guides = Vec::new();
+        for (_, port) in &self.sentinels {
             guides.push(Connection::to(port.number).await);
         }
-        let acquire = |key| Step::acquire(key, &owner(), LEASE_MS, "");
+        let acquire = |key| Step::acquire(key, &owner(), lease_ms, "");
         let sent = Instant::now();
         Connection::open(self.primary()).await.run(&acquire("held")).await;
+        self.nodes[1..].iter().for_each(|replica| replica.wait_for_sync(self.primary()));
         let killed = Instant::now();
-        self.0[0].kill();
+        self.nodes[0].kill();
         let pause = async || {
             assert!(killed.elapsed() < PATIENCE, "nothing is granted after a failover");
             tokio::time::sleep(RETRY).await;
@@ -71,30 +75,37 @@ impl Group {
         let successor = 'asking: loop {
             for guide in &mut guides {
                 let port = guide.call("SENTINEL GET-MASTER-ADDR-BY-NAME locks").await.items()[1].text();
-                if let Some(node) = self.0[1..].iter().find(|node| node.port().to_string() == port) {
+                if let Some(node) = self.nodes[1..].iter().find(|node| node.port().to_string() == port) {
                     break 'asking node;
                 }
             }
             pause().await;
         };
         let named_ms = ms(killed.elapsed());
-        let (mut connection, free) = (Connection::open(successor).await, acquire("free"));
-        let reply = loop {
-            match connection.call(&free.line).await {
-                Reply::Error(text) if text.starts_with("NOREPLICAS") => pause().await,
-                Reply::Nil => pause().await,
-                reply => break reply,
-            }
-        };
-        free.check(&reply);
-        let granted_ms = ms(killed.elapsed());
-        let refused = connection.call(&acquire("held").line).await == Reply::Nil;
-        assert!(refused || ms(sent.elapsed()) > LEASE_MS as f64, "two holders at once, after a failover");
-        vec![granted_ms, named_ms]
+        let mut connection = Connection::open(successor).await;
+        // A smoke run cannot wait for a grace.
+        if lab.size(false, true) {
+            connection.run(&Step::ok("LOCK.RESUME")).await;
+        }
+        let mut times = Vec::new();
+        for request in ["free", "held"].map(acquire) {
+            let reply = loop {
+                match connection.call(&request.line).await {
+                    Reply::Error(text) if text.starts_with("NOREPLICAS") => pause().await,
+                    Reply::Nil => pause().await,
+                    reply => break reply,
+                }
+            };
+            request.check(&reply);
+            times.push(ms(killed.elapsed()));
+        }
+        assert!(ms(sent.elapsed()) >= lease_ms as f64, "two holders at once, after a failover");
+        times.push(named_ms);
+        times
     }
 
-    /// As `make run-ha` has them. They wait as long for a silent primary as etcd's nodes do for their leader.
-    fn sentinels(&self, lab: &Lab) -> [(Daemon, Port); 3] {
+    /// Adds three Sentinels, which wait as long for a silent primary as etcd's nodes do for their leader.
+    pub fn watched(mut self, lab: &Lab) -> Self {
         let sentinels = [(); 3].map(|()| {
             let port = Port::reserve();
             let config = format!(
@@ -109,6 +120,10 @@ impl Group {
             let knows_both = |line| sentinel.log().matches(line).count() >= 2;
             wait_until("Sentinel knows the others", || knows_both("+slave slave") && knows_both("+sentinel sentinel"));
         }
-        sentinels
+        let mut client = self.primary().client();
+        let mut is = |field, number| client.info_number(field) == number;
+        wait_until("they name the primary", || is("lock_witnesses", 3) && is("lock_leads", 1));
+        self.sentinels = sentinels.into();
+        self
     }
 }

@@ -16,6 +16,7 @@ pub enum Language {
     Java,
     Python,
     Node,
+    Go,
 }
 
 /// Installs a rival if need be, and gives its versions.
@@ -53,6 +54,7 @@ impl Driver {
             Language::Java => "java".into(),
             Language::Python => installed("python/bin/python"),
             Language::Node => "node".into(),
+            Language::Go => installed("go/driver"),
         });
         match language {
             Language::Java => command.args(["-cp", "classes:lib/*", "bench.Driver"]).current_dir(installed("java")),
@@ -60,6 +62,7 @@ impl Driver {
                 .arg(project_root().join("tools/bench/rivals/python/driver.py"))
                 .env("PYTHONPATH", project_root().join("clients/python/src")),
             Language::Node => command.arg(installed("node/driver.mjs")),
+            Language::Go => &mut command,
         };
         command.args([lock, &server.port().to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let child = command.kill_on_drop(true).spawn().unwrap_or_else(|error| panic!("cannot run {label}: {error}"));

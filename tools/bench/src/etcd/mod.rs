@@ -45,24 +45,27 @@ impl Etcd {
     pub async fn clients(&self, count: usize) -> Vec<Contender> {
         let (leader, name, mut opening) = (self.port(self.leader().await), fresh_key(), JoinSet::new());
         for _ in 0..count {
-            opening.spawn_local(Contender::open(leader, name.clone()));
+            opening.spawn_local(Contender::open(leader, name.clone(), TTL_MS));
         }
         opening.join_all().await
     }
 
-    /// Milliseconds from `kill -9` of the leader until a free lock is granted.
-    pub async fn fail_over(&mut self) -> f64 {
+    /// Milliseconds from `kill -9` of the leader until a free lock is granted, and until one is whose holder took it for
+    /// `lease_ms` and has died too.
+    pub async fn fail_over(&mut self, lease_ms: u64) -> Vec<f64> {
         let leader = self.leader().await;
-        let [mut holder, mut other] = [
-            Contender::open(self.port((leader + 1) % 3), "held".into()).await,
-            Contender::open(self.port((leader + 2) % 3), "held".into()).await,
-        ];
-        holder.acquire(TTL_MS).await;
+        let ports = [1, 2].map(|step| self.port((leader + step) % 3));
+        let mut survivors = Vec::new();
+        for port in ports {
+            survivors.push(Contender::open(port, "held".into(), TTL_MS).await);
+        }
+        let sent = Instant::now();
+        Contender::open(ports[0], "held".into(), lease_ms).await.acquire(lease_ms).await;
         let killed = Instant::now();
         self.nodes[leader].kill();
         // A request that went to the dead leader hangs for seconds, so the next does not wait for it.
         let mut tries = JoinSet::new();
-        for survivor in [&holder, &other].into_iter().cycle() {
+        for survivor in survivors.iter().cycle() {
             assert!(killed.elapsed() < PATIENCE, "etcd grants nothing");
             let mut client = Contender { name: fresh_key(), ..survivor.clone() };
             tries.spawn_local(async move { client.lock().await.is_ok() });
@@ -70,9 +73,10 @@ impl Etcd {
                 break;
             }
         }
-        let taken_ms = ms(killed.elapsed());
-        assert!(timeout(30 * RETRY, other.acquire(TTL_MS)).await.is_err(), "two holders at once, after a failover");
-        taken_ms
+        let free_ms = ms(killed.elapsed());
+        survivors[1].acquire(TTL_MS).await;
+        assert!(ms(sent.elapsed()) >= lease_ms as f64, "two holders at once, after a failover");
+        vec![free_ms, ms(killed.elapsed())]
     }
 
     fn port(&self, node: usize) -> u16 {
@@ -111,10 +115,10 @@ pub struct Contender {
 }
 
 impl Contender {
-    async fn open(port: u16, name: String) -> Self {
+    async fn open(port: u16, name: String, lease_ms: u64) -> Self {
         let channel = Channel::open(port).await.expect("etcd takes connections");
         let lease = fastrand::i64(1..);
-        let request = LeaseGrant { seconds: TTL_MS as i64 / 1000, lease };
+        let request = LeaseGrant { seconds: lease_ms as i64 / 1000, lease };
         channel.call::<()>("etcdserverpb.Lease/LeaseGrant", request).await.expect("a lease");
         Self { channel, name, lease, held: Bytes::new() }
     }

@@ -34,8 +34,15 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let rows = KINDS.iter().zip(&samples).map(|(kind, rounds)| (kind.name(), median_of_each(rounds)));
     let table = Table::new("Grants a second on one key", &columns, rows);
     for (column, (clients, _)) in columns.iter().enumerate() {
-        let ratio = table.ratio(&Kind::Blocking.name(), &Kind::Token.name(), column);
-        report.target(format!("Hand-over at {clients}, to the bare BLPOP token"), ratio, AtLeast(0.85), "x");
+        for (kind, way, least) in [(Kind::Blocking, "blocking", 0.85), (Kind::SharedInbox, "by inbox", 0.65)] {
+            let ratio = table.ratio(&kind.name(), &Kind::Token.name(), column);
+            report.target(
+                format!("Hand-over at {clients}, {way}, to the bare BLPOP token"),
+                ratio,
+                AtLeast(least),
+                "x",
+            );
+        }
     }
     report.tables.push(table);
 }

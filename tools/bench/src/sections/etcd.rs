@@ -1,4 +1,4 @@
-//! Locks that outlive a node: confirmed grants on three nodes, beside three nodes of etcd.
+//! Locks that outlive a node: three nodes under Sentinel, with the defaults and with confirmed grants, beside three nodes of etcd.
 
 use std::time::Duration;
 
@@ -10,17 +10,19 @@ use crate::referee::contend;
 use crate::report::Bound::AtLeast;
 use crate::report::{Report, Table};
 use crate::stats::{interleave, median_of_each};
+use crate::step::LEASE_MS;
 
 const CLIENTS: usize = 64;
 const SYNCED: &str = "appendonly yes\nappendfsync always\nauto-aof-rewrite-percentage 0";
-const NAMES: [&str; 3] = ["redis-lock, no AOF", "redis-lock, appendfsync always", "etcd"];
+const NAMES: [&str; 4] = ["redis-lock, the defaults", "redis-lock, confirmed", "redis-lock, confirmed, synced", "etcd"];
 
 pub async fn measure(lab: &Lab, report: &mut Report) {
     let (rounds, window) = lab.size((3, Duration::from_millis(750)), (1, Duration::from_millis(20)));
-    let groups = ["", SYNCED].map(|config| Group::start(lab, config).confirming());
-    let samples = interleave(rounds, &[Some(&groups[0]), Some(&groups[1]), None], async |group| match group {
+    let start = |config| Group::start(lab, config).watched(lab);
+    let mut groups = [start(""), start("").confirming(), start(SYNCED).confirming()];
+    let samples = interleave(rounds, &[0, 1, 2, 3], async |&at| match groups.get(at) {
         Some(group) => {
-            group.round(true, rates(window, async |n| Kind::Blocking.clients(group.primary(), n).await)).await
+            group.round(at > 0, rates(window, async |n| Kind::Blocking.clients(group.primary(), n).await)).await
         }
         None => {
             // Waits that are abandoned together, as at the end of a round, can hang etcd's lock service for good.
@@ -32,22 +34,23 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     let columns = [("on one key", 0), ("on 64 keys", 0)];
     let rows = NAMES.into_iter().zip(samples.iter().map(|rounds| median_of_each(rounds)));
     let mut speed = Table::new("Three nodes, 64 clients: grants a second", &columns, rows);
-    speed.headline("Three nodes, 64 keys: grants a second", 1, [NAMES[1], NAMES[2]]);
-    for (ours, set_up) in [(NAMES[0], "no AOF"), (NAMES[1], "appendfsync always")] {
+    let [defaults, confirmed, _, etcd] = NAMES;
+    speed.headline("Three nodes, 64 keys: grants a second", 1, [defaults, etcd]);
+    for (ours, set_up, least) in [(defaults, "The defaults", 15.0), (confirmed, "Confirmed grants", 10.0)] {
         for (column, (keys, _)) in columns.iter().enumerate() {
-            let label = format!("Confirmed grants, {set_up}, 64 clients {keys}, to etcd");
-            report.target(label, speed.ratio(ours, NAMES[2], column), AtLeast(10.0), "x");
+            let label = format!("{set_up}, 64 clients {keys}, to etcd");
+            report.target(label, speed.ratio(ours, etcd, column), AtLeast(least), "x");
         }
     }
 
-    let mut times = Vec::new();
-    for mut group in groups {
-        times.push(group.fail_over(lab).await);
-    }
-    times.push(vec![Etcd::start().fail_over().await]);
-    let columns = [("to the next grant", 0), ("to Sentinel's choice", 0)];
-    let mut failover = Table::new("From a killed leader, ms", &columns, NAMES.into_iter().zip(times));
-    failover.headline("From a killed leader to the next grant: ms, less is better", 0, [NAMES[1], NAMES[2]]);
+    // They run side by side, since each mostly waits for a lease or a grace.
+    let (lease_ms, mut rival, [one, two, _]) = (lab.size(LEASE_MS, 2000), Etcd::start(), &mut groups);
+    rival.clients(1).await;
+    let times = tokio::join!(one.fail_over(lab, lease_ms), two.fail_over(lab, lease_ms), rival.fail_over(lease_ms));
+    let columns = [("to a free lock", 0), ("to one whose holder died too", 0), ("to Sentinel's choice", 0)];
+    let rows = [defaults, confirmed, etcd].into_iter().zip(<[_; 3]>::from(times));
+    let mut failover = Table::new("From a killed leader, ms", &columns, rows);
+    failover.headline("From a killed leader to a free lock: ms, less is better", 0, [defaults, etcd]);
     report.tables.extend([speed, failover]);
 }
 

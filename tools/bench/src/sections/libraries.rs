@@ -38,9 +38,8 @@ pub async fn java(lab: &Lab, report: &mut Report) {
     let pace = Pace { warm_up_ms: 3000, rounds: 9, round_ms: 200 };
     let mut alone = alone("Java, uncontended", drivers, lab.size(pace, SMOKE)).await;
 
-    report.target("Java, uncontended, to RLock", alone.ratio(ours, plain, 0), AtLeast(1.3), "x");
-    report.target("Java, 64 threads on one key, to RFairLock", crowd.ratio(ours, fair, GRANTS), AtLeast(3.0), "x");
-    report.target("Java, 64 threads on one key, fairness", crowd.value(ours, FAIRNESS), AtLeast(0.99), "");
+    report.target("Java, uncontended, to RLock", alone.ratio(ours, plain, 0), AtLeast(1.5), "x");
+    crowd_targets(report, "Java, 64 threads on one key", crowd.ratio(ours, fair, GRANTS), 5.0, &crowd);
     alone.headline("Java, uncontended: pairs a second", 0, [ours, plain]);
     crowd.headline("Java, 64 threads on one key: grants a second", GRANTS, [ours, fair]);
     report.tables.extend([alone, crowd]);
@@ -56,10 +55,11 @@ pub async fn python(lab: &Lab, report: &mut Report) {
     let locks = [(hold, "asyncio.hold"), (rival, "asyncio.Lock")];
     let mut crowd = crowd("Python, 64 asyncio tasks on one key", &mut locks.map(start), pace).await;
 
-    for (ours, name, least) in [(subclass, "RedisLock", 1.0), (hold, "hold()", 0.8)] {
+    for (ours, name, least) in [(subclass, "RedisLock", 1.0), (hold, "hold()", 1.05)] {
         let label = format!("Python, uncontended, {name} to redis-py's Lock");
         report.target(label, alone.ratio(ours, rival, 0), AtLeast(least), "x");
     }
+    crowd_targets(report, "Python, 64 tasks on one key", crowd.ratio(hold, rival, GRANTS), 1.1, &crowd);
     alone.headline("Python, uncontended: pairs a second", 0, [hold, rival]);
     crowd.headline("Python, 64 tasks on one key: longest wait in ms, less is better", LONGEST_WAIT, [hold, rival]);
     report.tables.extend([alone, crowd]);
@@ -76,9 +76,38 @@ pub async fn node(lab: &Lab, report: &mut Report) {
     let pace = Pace { warm_up_ms: 500, rounds: 9, round_ms: 150 };
     let alone = alone("Node, uncontended", drivers, lab.size(pace, SMOKE)).await;
 
-    let labels = libraries.map(|library| library.label);
+    let labels @ [ours, rival] = libraries.map(|library| library.label);
+    report.target("Node, uncontended, to node-redlock", alone.ratio(ours, rival, 0), AtLeast(0.95), "x");
+    crowd_targets(report, "Node, 64 tasks on one key", crowd.ratio(ours, rival, GRANTS), 0.95, &crowd);
     crowd.headline("Node, 64 tasks on one key: longest wait in ms, less is better", LONGEST_WAIT, labels);
     report.tables.extend([alone, crowd]);
+}
+
+pub async fn go(lab: &Lab, report: &mut Report) {
+    let libraries = [
+        Library { label: "redis-lock, Do", lock: "Do" },
+        Library { label: "redsync", lock: "redsync" },
+        Library { label: "bsm/redislock", lock: "redislock" },
+        Library { label: "rueidislock", lock: "rueidislock" },
+    ];
+    let drivers = &mut libraries.map(|library| Driver::start(lab, Language::Go, library));
+    let pace = Pace { warm_up_ms: 100, rounds: 1, round_ms: 2000 };
+    let crowd = crowd("Go, 64 goroutines on one key", drivers, lab.size(pace, SMOKE)).await;
+    let pace = Pace { warm_up_ms: 100, rounds: 9, round_ms: 150 };
+    let alone = alone("Go, uncontended", drivers, lab.size(pace, SMOKE)).await;
+
+    let [ours, rivals @ ..] = libraries.map(|library| library.label);
+    let to_fastest =
+        |table: &Table| rivals.iter().filter_map(|rival| table.ratio(ours, rival, GRANTS)).reduce(f64::min);
+    report.target("Go, uncontended, to the fastest rival", to_fastest(&alone), AtLeast(1.0), "x");
+    crowd_targets(report, "Go, 64 goroutines on one key", to_fastest(&crowd), 1.0, &crowd);
+    report.tables.extend([alone, crowd]);
+}
+
+/// Speed counts only together with fairness. Our client has the table's first row.
+fn crowd_targets(report: &mut Report, work: &str, ratio: Option<f64>, least: f64, crowd: &Table) {
+    report.target(format!("{work}, to its rival"), ratio, AtLeast(least), "x");
+    report.target(format!("{work}, fairness"), crowd.value(&crowd.rows[0].0, FAIRNESS), AtLeast(0.99), "");
 }
 
 async fn alone(title: &str, drivers: &mut [Driver], pace: Pace) -> Table {

@@ -31,9 +31,11 @@ pub enum Section {
     Python,
     /// The Node client beside node-redlock
     Node,
+    /// The Go client beside redsync, bsm/redislock and rueidislock
+    Go,
     /// Each client with 100,000 holds to renew, and with 20,000 tasks at once
     Crowds,
-    /// Confirmed grants on three nodes beside etcd, and the time from a killed leader to the next grant
+    /// Three nodes under Sentinel beside etcd, and the time from a killed leader to the next grant
     Etcd,
     /// Acquires a second that a replica has confirmed, beside a client that sends WAIT
     Confirmed,
@@ -71,6 +73,7 @@ impl Section {
             Self::Java => libraries::java(lab, report).await,
             Self::Python => libraries::python(lab, report).await,
             Self::Node => libraries::node(lab, report).await,
+            Self::Go => libraries::go(lab, report).await,
             Self::Crowds => crowds::measure(lab, report).await,
             Self::Etcd => etcd::measure(lab, report).await,
             Self::Confirmed => confirmed::measure(lab, report).await,
@@ -100,7 +103,7 @@ impl Section {
 
     /// What it needs is installed under the section's name.
     pub fn has_installed_rival(self) -> bool {
-        matches!(self, Self::Java | Self::Python | Self::Node | Self::Crowds | Self::Etcd)
+        matches!(self, Self::Java | Self::Python | Self::Node | Self::Go | Self::Crowds | Self::Etcd)
     }
 }
 
