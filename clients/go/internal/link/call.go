@@ -171,7 +171,11 @@ func (c *Call) sendOnce(ctx context.Context, target *node, command Command, isAs
 }
 
 func (c *Call) exchange(ctx context.Context, target *node, send *request) (any, *protocol.Failure) {
-	target.lane(c.Kind).submit(send)
+	if lane := target.lane(c.Kind); ctx.Done() == nil {
+		lane.carry(send)
+	} else {
+		lane.submit(send)
+	}
 	select {
 	case <-send.done:
 		c.SentAt = send.sentAt

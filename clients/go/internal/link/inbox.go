@@ -74,7 +74,7 @@ func (in *inbox) join(patience time.Duration) *Ticket {
 func (in *inbox) read(own *reading, patience time.Duration) {
 	for ms := 0; ; ms, patience = readMs, readPatience {
 		r := &request{words: protocol.Words{"LOCK.INBOX", ms}, patience: patience}
-		in.lane.submit(r)
+		in.lane.carry(r)
 		<-r.done
 		var reply [2]any
 		copy(reply[:], protocol.List(r.reply))

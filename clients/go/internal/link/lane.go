@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,14 +66,41 @@ func (l *lane) state() (isOpen, isIdle bool) {
 }
 
 func (l *lane) submit(r *request) {
+	if l.enqueue(r) {
+		go func() {
+			growStack()
+			l.flush(l.take(nil))
+		}()
+	}
+}
+
+// growStack makes a new goroutine's stack large enough for go-redis in one step. Growing it bit by bit, deep in those
+// calls, would take an eighth of an uncontended hold's CPU time.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
+}
+
+// carry is submit for a caller that nothing can interrupt. On an idle lane it does its own round trip, which spares
+// waking another thread twice.
+func (l *lane) carry(r *request) {
+	if l.enqueue(r) {
+		if next := l.send(l.take(nil)); len(next) > 0 {
+			go l.flush(next)
+		}
+	}
+}
+
+// enqueue says whether the lane was idle, so that the caller must set it going.
+func (l *lane) enqueue(r *request) (wasIdle bool) {
 	r.done = make(chan struct{})
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.queue = append(l.queue, r)
-	if !l.isBusy {
-		l.isBusy = true
-		go l.flush()
-	}
+	wasIdle, l.isBusy = !l.isBusy, true
+	return wasIdle
 }
 
 // retire closes the connection once it owes no reply; or with now, at once.
@@ -93,12 +121,18 @@ func (l *lane) closeLocked() {
 	l.client, l.isStale = nil, false
 }
 
-func (l *lane) flush() {
-	for batch := l.take(nil); len(batch) > 0; batch = l.take(batch) {
-		failure := l.exchange(batch)
-		if failure == nil {
-			continue
-		}
+func (l *lane) flush(batch []*request) {
+	for len(batch) > 0 {
+		batch = l.send(batch)
+	}
+}
+
+// send gives the next batch.
+func (l *lane) send(batch []*request) []*request {
+	if len(batch) == 0 {
+		return nil
+	}
+	if failure := l.exchange(batch); failure != nil {
 		l.retire(true)
 		for _, r := range batch {
 			r.reply, r.failure = nil, failure
@@ -108,6 +142,7 @@ func (l *lane) flush() {
 			l.shareSilence(failure.Unsent())
 		}
 	}
+	return l.take(batch)
 }
 
 // Those who have waited behind a silent server share its timeout.

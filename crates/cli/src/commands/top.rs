@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::time::Duration;
 
-use leaselock::servers::{Connection, Fields};
+use leaselock::servers::{Connection, Failure, Fields};
 use redis::{Value as Reply, cmd};
 use serde_json::{Value, json};
 
@@ -71,7 +71,7 @@ pub fn top(deployment: &Deployment, args: &Args) -> Result<u8> {
 
 fn collect(_: &Deployment, node: &mut Connection, view: &mut View<Table>) -> Result<()> {
     let mut names = BTreeSet::new();
-    for fields in node.call::<Vec<Fields>>(cmd("LOCK.TOP").arg("COUNT").arg(TABLE_SIZE))? {
+    for fields in node.call::<Vec<Fields>>(cmd("LOCK.TOP").arg("COUNT").arg(TABLE_SIZE)).map_err(explain_old_module)? {
         let name = (fields.get::<i64>("db")?, fields.bytes("key")?);
         let counts = view.found.entry(name.clone()).or_default();
         counts.refusals += fields.get::<i64>("refusals")?;
@@ -81,6 +81,13 @@ fn collect(_: &Deployment, node: &mut Connection, view: &mut View<Table>) -> Res
     }
     let names = Vec::from_iter(names);
     names.chunk_by(|one, other| one.0 == other.0).try_for_each(|names| read_locks(node, names, &mut view.found))
+}
+
+fn explain_old_module(mut failure: Failure) -> Failure {
+    if failure.detail_of("ERR").is_some_and(|text| text.starts_with("unknown command")) {
+        failure.message += "(top needs version 0.2.0 of the module)";
+    }
+    failure
 }
 
 /// The names are all in one database.

@@ -193,7 +193,7 @@ fn the_first_release_is_checked_and_cannot_confirm() {
     let released = || Server::builder().without_module().config(format!("loadmodule {module:?}\n{SOUND}"));
     let old = released().start();
     assert_eq!(problems(&old.url(), "--strict", 0), [""; 0]);
-    call(&old.url(), "run job -- true").exits(0);
+    call(&old.url(), "run job -- true").fails(69, "older than this client");
 
     let primary = Server::with(CONFIRMING);
     let replica = follower(&primary, released());

@@ -121,7 +121,7 @@ def bulk(words: Sequence[Argument], encode: Callable[[Argument], bytes]) -> byte
     """The words as RESP has them. redis-py's own packing would be a fifth of an uncontended hold's time."""
     parts = []
     for word in words:
-        data = word if type(word) is bytes else encode(word)
+        data = word if type(word) is bytes else b"%d" % word if type(word) is int else encode(word)
         parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
     return b"".join(parts)
 
