@@ -38,6 +38,10 @@ class Proxy:
         self.drop: str | None = None
         """The next reply to this lock command (for `grant`, the next with a fence) is lost with its connection."""
         self.refusing = False
+        self.strands = False
+        """The next acquire loses its client, who is then refused, and reaches the server only after a release has."""
+        self.stray_was_granted = False
+        self._released = Event()
         self.flowing = Event()
         self.flowing.set()
         self.holding = False
@@ -61,6 +65,7 @@ class Proxy:
         self._listener.close()
         self.cut()
         self.flowing.set()
+        self._released.set()
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -78,7 +83,7 @@ class Proxy:
         self.open.discard(client)
 
     def _relay(self, client: socket.socket, server: socket.socket) -> None:
-        doomed, forged = False, None
+        doomed, forged, names = False, None, list[str]()
         while not self.refusing and (ready := select.select([client, server], [], [], self.idle_s)[0]):
             if ready[0] is client and not self.flowing.is_set():
                 self.holding = True
@@ -95,6 +100,9 @@ class Proxy:
                 names = [name.decode().upper() for name in COMMAND.findall(data)]
                 self.commands += names
                 self.requests += 1
+                if self.strands and "ACQUIRE" in names:
+                    self._strand(server, data)
+                    return
                 if self.drop in names:
                     self.drop, doomed = None, True
                 forgery = self._forgery_for(client, names)
@@ -111,6 +119,16 @@ class Proxy:
             else:
                 client.sendall(forged.reply if forged else data)
                 forged = None
+                if "RELEASE" in names:
+                    self._released.set()
+
+    def _strand(self, server: socket.socket, request: bytes) -> None:
+        self.strands, self.refusing = False, True
+        self._released.clear()
+        self.cut()
+        self._released.wait()
+        server.sendall(request)
+        self.stray_was_granted = bool(FENCE.search(server.recv(1 << 20)))
 
     def _forgery_for(self, client: socket.socket, names: list[str]) -> Forgery | None:
         forgery = self.forgery

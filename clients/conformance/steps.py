@@ -200,6 +200,10 @@ class Play:
             case "mend":
                 self._proxy.refusing = False
                 self._proxy.flowing.set()
+            case "strand":
+                self._proxy.strands = True
+            case "stray_granted":
+                wait_until(lambda: self._proxy.stray_was_granted)
             case "holding":
                 wait_until(lambda: self._proxy.holding)
             case _:

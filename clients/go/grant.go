@@ -179,6 +179,10 @@ func (g *grant) renew(fence int64, dueAt clock.Moment) {
 	g.change(func() {
 		valid := protocol.Duration(reply)
 		switch {
+		case g.lease.Ended == protocol.Closed:
+			// This renewal set out before the closing gave up, and may have bound the hold to a new inbox.
+			call.Ticket.CloseInbox()
+			call.Ticket.Return()
 		case g.lease.Ended != "":
 			call.Ticket.Return()
 		case err != nil || (valid == 0 && g.tenure.IsOutdated(fence)):

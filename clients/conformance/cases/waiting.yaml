@@ -51,6 +51,14 @@
     - {result: a, error: cancelled}
     - info: null
 
+- name: an acquire that arrives after its release in the background is released again
+  steps:
+    - proxy: strand
+    - {acquire: a, ttl: 600000, error: other}
+    - proxy: mend
+    - proxy: stray_granted
+    - info: null
+
 - name: closing ends waits, and running work keeps its lock until it ends
   steps:
     - {acquire: rival, client: other}

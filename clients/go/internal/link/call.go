@@ -54,7 +54,7 @@ type Call struct {
 	Kind Kind
 	// Nothing is sent again after Until. The patience follows from DueAt if that is set, and otherwise from Until.
 	Until, DueAt clock.Moment
-	// Binds says to keep the Ticket of the send that was answered, which the caller must then return.
+	// Binds says to keep the Ticket of the last send that may have run, which the caller must then return.
 	Binds  bool
 	Ticket *Ticket
 
@@ -190,7 +190,7 @@ func (c *Call) exchange(ctx context.Context, target *node, send *request) (any, 
 func (c *Call) throughInbox(ctx context.Context, target *node, command Command, send *request) (reply any, failure *protocol.Failure) {
 	ticket := target.inbox.join(send.patience)
 	defer func() {
-		if failure == nil && c.Binds {
+		if c.Binds && (failure == nil || failure.MayHaveRun) {
 			c.Ticket, ticket = ticket, c.Ticket
 		}
 		ticket.Return()

@@ -21,9 +21,6 @@ use crate::protocol::claim::Claim;
 use crate::protocol::reply::decode;
 use crate::protocol::resend::{Lane, SHORT_WAIT};
 
-/// The time for an acquire that got no reply to arrive after all.
-const STRAY_TIME: Duration = Duration::from_secs(1);
-
 const CLOSE_POLL: Duration = Duration::from_millis(10);
 
 pub struct Client {
@@ -94,8 +91,7 @@ impl Client {
         match wait.send(&claim.release(ending.skips_min_hold)).await.and_then(decode::<usize>) {
             Ok(count) => {
                 if ending.has_stray {
-                    let until = Moment::now() + STRAY_TIME + claim.ttl();
-                    self.renewer.add_release(late(Ending { until, ..ending }), Moment::now() + STRAY_TIME);
+                    self.renewer.release_stray(&claim, ending.skips_min_hold);
                 }
                 Ok(if count == claim.keys.len() { Some(true) } else { (!wait.is_unsure()).then_some(false) })
             }
@@ -118,7 +114,7 @@ impl Client {
             releases.retain(|release| lock(&release.outcome).is_none());
         }
         releases.push(release.clone());
-        self.renewer.add_release(release, Moment::now());
+        self.renewer.add_release(release);
     }
 
     /// `is_own` says which holds the caller is inside. Without a timeout, each hold has its `ttl`.
@@ -166,8 +162,15 @@ impl Drop for Client {
     }
 }
 
-fn late(Ending { claim, skips_min_hold, until, ticket, .. }: Ending) -> Arc<LateRelease> {
-    Arc::new(LateRelease { claim, skips_min_hold, until, ticket: Mutex::new(ticket), outcome: Mutex::default() })
+fn late(Ending { claim, skips_min_hold, until, has_stray, ticket }: Ending) -> Arc<LateRelease> {
+    Arc::new(LateRelease {
+        claim,
+        skips_min_hold,
+        until,
+        has_stray,
+        ticket: Mutex::new(ticket),
+        outcome: Mutex::default(),
+    })
 }
 
 /// Whether it came true in time.

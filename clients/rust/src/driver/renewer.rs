@@ -28,6 +28,9 @@ const BATCH: usize = 1024;
 /// Times that are seconds away are rounded up to this, so that many renewals go out together.
 const COARSE_NS: u64 = 100_000_000;
 
+/// The time for an acquire that got no reply to arrive after all.
+const STRAY_TIME: Duration = Duration::from_secs(1);
+
 pub struct Renewer {
     router: Arc<Router>,
     stand_in: Option<StandIn>,
@@ -44,6 +47,8 @@ pub struct LateRelease {
     pub claim: Arc<Claim>,
     pub skips_min_hold: bool,
     pub until: Moment,
+    /// An acquire of this owner got no reply, and may yet arrive.
+    pub has_stray: bool,
     /// It keeps a keep-alive hold's binding, which must end if the release fails.
     pub ticket: Mutex<Option<Ticket>>,
     /// Set once it has ended: whether the server answered.
@@ -163,8 +168,16 @@ impl Renewer {
         self.follow(grant);
     }
 
-    pub fn add_release(&self, release: Arc<LateRelease>, at: Moment) {
-        self.plan(Chore::Release(release), at);
+    pub fn add_release(&self, release: Arc<LateRelease>) {
+        self.plan(Chore::Release(release), Moment::now());
+    }
+
+    /// Releases once more, since the release that was just answered may have overtaken an acquire.
+    pub fn release_stray(&self, claim: &Arc<Claim>, skips_min_hold: bool) {
+        let (at, (ticket, outcome)) = (Moment::now() + STRAY_TIME, Default::default());
+        let (claim, until) = (claim.clone(), at + claim.ttl());
+        let release = LateRelease { claim, skips_min_hold, until, has_stray: false, ticket, outcome };
+        self.plan(Chore::Release(Arc::new(release)), at);
     }
 
     /// Sets the timer by the hold's lease, which has changed.
@@ -373,7 +386,12 @@ impl Renewer {
             Chore::Release(release) => {
                 return match reply {
                     Err(failure) if failure.is_transient() => self.plan(chore.clone(), Moment::now() + RETRY_PAUSE),
-                    reply => release.end(reply.is_ok()),
+                    reply => {
+                        if reply.is_ok() && release.has_stray {
+                            self.release_stray(&release.claim, release.skips_min_hold);
+                        }
+                        release.end(reply.is_ok());
+                    }
                 };
             }
         };

@@ -85,7 +85,7 @@ class Claim:
         """Returns whether every key was still held, or None if an earlier send may have released them."""
         call = Call(self.hub, self.keys, RELEASE_WAIT_S, lane)
         try:
-            count = await call.send(self._release(skip_min_hold))
+            count = await call.send(self.release_command(skip_min_hold))
         except faults.FAILURES as error:
             is_retried = faults.classify(error).transient
             self.release_later(skip_min_hold, until if is_retried else 0, give_up)
@@ -94,19 +94,24 @@ class Claim:
         except BaseException:
             self.release_later(skip_min_hold, until, give_up)
             raise
-        self.ledger.discard(self)
-        if self.call and self.call.unsure:
-            self.release_later(skip_min_hold, now() + self.ttl + _STRAY_S, delay=_STRAY_S)
+        self.released(skip_min_hold)
         return True if count == len(self.keys) else None if call.unsure else False
+
+    def released(self, skip_min_hold: bool) -> None:
+        """The server has answered a release, which may have overtaken an acquire that got no reply."""
+        self.ledger.discard(self)
+        call, self.call = self.call, None
+        if call and call.unsure:
+            self.release_later(skip_min_hold, now() + self.ttl + _STRAY_S, delay=_STRAY_S)
 
     def release_later(
         self, skip_min_hold: bool, until: float, give_up: Callable[[], None] | None = None, delay: float = 0
     ) -> None:
-        release = _BackgroundRelease(self, pack(self._release(skip_min_hold), self.hub.encoder.encode), until, give_up)
+        release = _BackgroundRelease(self, skip_min_hold, until, give_up)
         with self.hub.mutex:
             self.hub.agenda.plan(release, now() + delay, now())
 
-    def _release(self, skip_min_hold: bool) -> Command:
+    def release_command(self, skip_min_hold: bool) -> Command:
         return self.command(b"RELEASE", self.owner, *self.entry, *[b"NOW"] * skip_min_hold)
 
 
@@ -115,10 +120,10 @@ class _BackgroundRelease:
 
     takes_inbox = needs_inbox = False
 
-    def __init__(self, claim: Claim, command: bytes, until: float, give_up: Callable[[], None] | None) -> None:
+    def __init__(self, claim: Claim, skip_min_hold: bool, until: float, give_up: Callable[[], None] | None) -> None:
         self.keys = claim.keys
         self.bucket: set[Item] | None = None
-        self._claim, self._command, self._until, self._give_up = claim, command, until, give_up
+        self._claim, self._skip_min_hold, self._until, self._give_up = claim, skip_min_hold, until, give_up
 
     def review(self, at: float) -> None:
         if at < self._until:
@@ -132,11 +137,11 @@ class _BackgroundRelease:
         return self._until - at
 
     def command(self, inbox: bytes | None, tag: bytes) -> bytes:
-        return self._command
+        return pack(self._claim.release_command(self._skip_min_hold), self._claim.hub.encoder.encode)
 
     def answered(self, sent_at: float, inbox: Inbox | None, reply: Any) -> None:
         if not isinstance(reply, Exception):
-            self._claim.ledger.discard(self._claim)
+            self._claim.released(self._skip_min_hold)
             return
         if not faults.classify(reply).transient:
             self._until = 0
