@@ -152,9 +152,12 @@ public final class Driver {
                 fields.put("fence", leader.map(Leader::fence).orElse(null));
                 return fields;
             }
-            case "use" -> READERS
-                    .computeIfAbsent(request.client, name -> ((RedisClusterClient) CLIENTS.get(name)).connect())
-                    .sync().get(request.key);
+            case "use" -> {
+                RedisClusterClient cluster = (RedisClusterClient) CLIENTS.get(request.client);
+                READERS.computeIfAbsent(request.client, name -> cluster.connect()).sync().get(request.key);
+                // After a redirect Lettuce learns of the new node in the background. The next step needs that.
+                cluster.refreshPartitions();
+            }
             case "close" -> {
                 return Map.of("complete", close(request));
             }
