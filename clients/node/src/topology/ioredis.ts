@@ -162,8 +162,9 @@ export class IoredisAdapter implements Adapter {
         return () => stream?.uncork();
       },
       close: () => {
-        // After a failure to connect, the next connection goes the other way.
-        if (!wasReady && template.options.sentinels) this.#hasLostSentinels = !direct;
+        // After a failure to connect, the next connection goes the other way. Sentinel is also asked again after a direct
+        // connection that worked, since the user's client can stay on a primary that has been replaced.
+        if ((direct || !wasReady) && template.options.sentinels) this.#hasLostSentinels = !direct;
         redis.disconnect();
       },
     };

@@ -97,8 +97,9 @@ impl Section {
         matches!(self, Self::Instructions | Self::Scaling | Self::Bystanders | Self::Tax)
     }
 
-    pub fn is_timed(self) -> bool {
-        !self.needs_valgrind() && self != Self::Memory
+    /// Counts need only one run. So do the crowds, which measure CPU time over minutes.
+    pub fn is_repeated(self) -> bool {
+        !self.needs_valgrind() && !matches!(self, Self::Memory | Self::Crowds)
     }
 
     /// What it needs is installed under the section's name.
