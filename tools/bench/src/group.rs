@@ -72,29 +72,31 @@ impl Group {
             tokio::time::sleep(RETRY).await;
         };
 
-        let successor = 'asking: loop {
+        let mut successor = async || loop {
             for guide in &mut guides {
                 let port = guide.call("SENTINEL GET-MASTER-ADDR-BY-NAME locks").await.items()[1].text();
                 if let Some(node) = self.nodes[1..].iter().find(|node| node.port().to_string() == port) {
-                    break 'asking node;
+                    return node.port();
                 }
             }
             pause().await;
         };
-        let named_ms = ms(killed.elapsed());
-        let mut connection = Connection::open(successor).await;
-        // A smoke run cannot wait for a grace.
-        if lab.size(false, true) {
-            connection.run(&Step::ok("LOCK.RESUME")).await;
-        }
-        let mut times = Vec::new();
+        successor().await;
+        let (named_ms, mut times) = (ms(killed.elapsed()), Vec::new());
         for request in ["free", "held"].map(acquire) {
+            // With such short timeouts Sentinel may fail over a second time, so each try asks it again.
             let reply = loop {
+                let mut connection = Connection::to(successor().await).await;
+                // A smoke run cannot wait for a grace.
+                if lab.size(false, true) {
+                    connection.call("LOCK.RESUME").await;
+                }
                 match connection.call(&request.line).await {
-                    Reply::Error(text) if text.starts_with("NOREPLICAS") => pause().await,
-                    Reply::Nil => pause().await,
+                    Reply::Error(text) if text.starts_with("NOREPLICAS") || text.starts_with("READONLY") => {}
+                    Reply::Nil => {}
                     reply => break reply,
                 }
+                pause().await;
             };
             request.check(&reply);
             times.push(ms(killed.elapsed()));

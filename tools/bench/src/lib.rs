@@ -79,7 +79,8 @@ fn run(options: &Options) -> Result<(), String> {
 fn measure(lab: &Lab, sections: &[Section], runs: u8, failed: &mut Vec<String>) -> Report {
     let mut parts: Vec<_> = sections.iter().map(|_| Vec::new()).collect();
     for run in 1..=runs {
-        for (section, parts) in sections.iter().zip(&mut parts).filter(|(section, _)| run == 1 || section.is_repeated()) {
+        for (section, parts) in sections.iter().zip(&mut parts).filter(|(section, _)| run == 1 || section.is_repeated())
+        {
             let (start, name) = (Instant::now(), format!("{section} on {}, run {run}", lab.name));
             match catch_unwind(|| lab::block_on(section.measure(lab))) {
                 Ok(part) => {
