@@ -11,7 +11,7 @@ use redis::{Cmd, FromRedisValue, cmd};
 use crate::connection;
 use crate::failure::{Failure, Result};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 const SCAN_BATCH: u32 = 1000;
 

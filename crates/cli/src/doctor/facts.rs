@@ -14,9 +14,19 @@ pub const PREFER_AVAILABILITY: &str = "lock.prefer-availability";
 
 const DEFAULT_GRACE_MS: i64 = 30_000;
 
-/// These patterns take in no password.
-const SETTINGS: [&str; 8] =
-    ["lock.*", "*appendfsync*", "save", "stop-*", "timeout", "min-replicas-*", "replica-read-only", "cluster-node-*"];
+/// The module's src/shown_settings.rs lists the same in `INFO`. The command cannot link the module, to share them.
+const SETTINGS: [&str; 10] = [
+    "lock.*",
+    "appendfsync",
+    "no-appendfsync-on-rewrite",
+    "save",
+    "stop-writes-on-bgsave-error",
+    "timeout",
+    "min-replicas-to-write",
+    "min-replicas-max-lag",
+    "replica-read-only",
+    "cluster-node-timeout",
+];
 
 /// Every value is already escaped. One that the node does not have is empty.
 pub struct Facts {

@@ -8,12 +8,11 @@ use leaselock::Moment;
 use redis::Cmd;
 
 use super::order::{MAX_TEXT_BYTES, Order};
+use crate::deployment::RETRY_PAUSE;
 use crate::output::tell;
 
 /// The job's own error has already waited for a server that is away, so the report need not wait long.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn killed(order: &Order, owner: &str, fence: i64, why: &str) {
     send(order, command(order, owner, why).arg("KILLED").arg("FENCE").arg(fence).clone());

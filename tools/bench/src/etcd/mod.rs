@@ -84,7 +84,7 @@ impl Etcd {
     }
 
     /// Waits until all three serve clients, and one of them leads.
-    async fn leader(&self) -> usize {
+    pub async fn leader(&self) -> usize {
         let find = async || -> Result<_, Box<dyn Error>> {
             let mut leader = None;
             for node in 0..3 {

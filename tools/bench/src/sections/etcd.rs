@@ -45,7 +45,8 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
 
     // They run side by side, since each mostly waits for a lease or a grace.
     let (lease_ms, mut rival, [one, two, _]) = (lab.size(LEASE_MS, 2000), Etcd::start(), &mut groups);
-    rival.clients(1).await;
+    // Its start must be over before any primary is killed, or it would slow those failovers down.
+    rival.leader().await;
     let times = tokio::join!(one.fail_over(lab, lease_ms), two.fail_over(lab, lease_ms), rival.fail_over(lease_ms));
     let columns = [("to a free lock", 0), ("to one whose holder died too", 0), ("to Sentinel's choice", 0)];
     let rows = [defaults, confirmed, etcd].into_iter().zip(<[_; 3]>::from(times));
