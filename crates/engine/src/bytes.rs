@@ -28,6 +28,15 @@ impl Bytes {
             Repr::Shared(bytes) => bytes.len() + 2 * size_of::<usize>(),
         }
     }
+
+    #[inline(never)]
+    fn cmp_long(&self, other: &Self) -> Ordering {
+        match (&self.0, &other.0) {
+            // Copies of a long key need no comparing.
+            (Repr::Shared(ours), Repr::Shared(theirs)) if Arc::ptr_eq(ours, theirs) => Ordering::Equal,
+            _ => (**self).cmp(other),
+        }
+    }
 }
 
 impl From<&[u8]> for Bytes {
@@ -79,23 +88,19 @@ impl PartialOrd for Bytes {
 }
 
 impl Ord for Bytes {
-    #[inline]
+    #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
-        match (&self.0, &other.0) {
-            // Every search of a tree comes here many times, and a word at a time is far quicker than calling `memcmp`.
-            (Repr::Inline(our_len, ours), Repr::Inline(their_len, theirs)) => {
-                for start in [0, 8, 16, 24, INLINE - 8] {
-                    let word = |bytes: &[u8; INLINE]| u64::from_be_bytes(array::from_fn(|at| bytes[start + at]));
-                    if word(ours) != word(theirs) {
-                        return word(ours).cmp(&word(theirs));
-                    }
-                }
-                our_len.cmp(their_len)
+        let (Repr::Inline(our_len, ours), Repr::Inline(their_len, theirs)) = (&self.0, &other.0) else {
+            return self.cmp_long(other);
+        };
+        // Every search of a tree comes here many times, and a word at a time is far quicker than calling `memcmp`.
+        for start in [0, 8, 16, 24, INLINE - 8] {
+            let word = |bytes: &[u8; INLINE]| u64::from_ne_bytes(array::from_fn(|at| bytes[start + at]));
+            if word(ours) != word(theirs) {
+                return word(ours).to_be().cmp(&word(theirs).to_be());
             }
-            // Copies of a long key need no comparing.
-            (Repr::Shared(ours), Repr::Shared(theirs)) if Arc::ptr_eq(ours, theirs) => Ordering::Equal,
-            _ => (**self).cmp(other),
         }
+        our_len.cmp(their_len)
     }
 }
 

@@ -6,11 +6,11 @@ use crate::fences::MAX_SKEW;
 use crate::state::State;
 use crate::time::{Now, from_ms};
 use crate::value::encoding::Malformed;
-use crate::value::{Draft, Hold, Lock};
+use crate::value::{Hold, Load, Lock};
 
 /// Vets a lock that a client restores: it must obey the one rule, and not reach absurdly far ahead.
 pub fn vet(state: &State, lock: &Lock, now: Now) -> Result<(), Malformed> {
-    let load = Draft::new(lock).load();
+    let load = Load::of(lock);
     let mut taken = BTreeSet::new();
     let has_own_seats =
         |hold: &Hold| hold.seats().iter().all(|&seat| seat < hold.terms().limit.0 && taken.insert(seat));

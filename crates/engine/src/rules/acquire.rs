@@ -104,7 +104,7 @@ fn contend(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner: &B
                 let waiter = moment.waiter(caller, request, owner, Place { turn, old: old.map(Arc::as_ref), obstacle });
                 // A try that takes over a turn is a wait that times out at once.
                 let presence = if waits { Presence::Waiting } else { waiter.after_leaving(moment.now.steady) };
-                (plan.dismiss, plan.join) = (earlier, Some(Box::new(Join::Line(waiter, presence))));
+                (plan.dismiss, plan.join) = (earlier, Some(Join::Line(waiter, presence)));
             }
             Ok(plan)
         }
@@ -131,6 +131,10 @@ fn earlier_requests<'a>(moment: &Moment<'a>, request: &Acquire, owner: &Bytes) -
 /// Whether there is room to wait on these keys. Coming back to a turn takes none.
 pub fn check_room(moment: &Moment<'_>, keys: &[Key], owner: Option<&Bytes>) -> Result<(), Error> {
     let (queues, settings, mut joined) = (&moment.state.queues, &moment.state.settings, 0);
+    // No queue is longer than all of them together.
+    if queues.size + keys.len() <= settings.max_waiters.min(settings.max_queued) {
+        return Ok(());
+    }
     for queue in keys.iter().map(|key| queues.get(key)) {
         if queue.zip(owner).is_none_or(|(queue, owner)| queue.of_owner(owner, moment.now.steady).is_none()) {
             if queue.map_or(0, |queue| queue.len()) >= settings.max_waiters {

@@ -47,10 +47,9 @@ pub fn decide(moment: &mut Moment<'_>, caller: Caller, request: &Acquire, owner:
         None => {
             acquire::check_room(moment, &request.keys, Some(owner))?;
             let turn = old.map_or(moment.state.queues.next_arrival(), |old| old.turn);
-            let mut waiter =
-                moment.waiter(caller, request, owner, Place { turn, old: old.map(|old| &**old), obstacle: 0 });
-            waiter.request.weight = hold.terms().weight;
-            let join = Some(Box::new(Join::Line(waiter, Presence::Waiting)));
+            let request = &Acquire { weight: hold.terms().weight, ..request.clone() };
+            let waiter = moment.waiter(caller, request, owner, Place { turn, old: old.map(|old| &**old), obstacle: 0 });
+            let join = Some(Join::Line(waiter, Presence::Waiting));
             Plan { join, tally: old.is_none().then_some(Tally::Wait(0)), ..Plan::reply(Reply::Blocked) }
         }
     };

@@ -28,7 +28,7 @@ use crate::fences::Fence;
 use crate::parse::quoted;
 use crate::server::{OpenKey, Server};
 use crate::time::Micros;
-use crate::value::{Draft, Hold, Limit, Load, Lock, Serial, Terms};
+use crate::value::{Hold, Limit, Load, Lock, Serial, Terms};
 use crate::wait::budget::{self, Budget};
 use crate::wait::waiter::{Turn, Waiter};
 
@@ -265,7 +265,7 @@ impl Search {
     /// A waiter that this line was the last to admit.
     fn next_served(&mut self, line: usize, max_holds: usize) -> Option<usize> {
         let Line { pinned, conversions, queue, admits_first, .. } = &mut self.lines[line];
-        let load = Draft::new(pinned).load();
+        let load = Load::of(pinned);
         let can_convert = |(owner, node): &(&Bytes, &usize)| {
             let Node { waiter, has_hold, .. } = &self.nodes[**node];
             let own = if pinned.by_owner(owner).is_some() { 0 } else { waiter.request.weight.into() };

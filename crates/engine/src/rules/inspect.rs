@@ -82,7 +82,7 @@ pub fn watch(
     }
     acquire::check_room(moment, std::slice::from_ref(key), None)?;
     let watcher = Watcher { key: key.clone(), watch, address: caller.address(), gives_up: moment.now.steady + wait };
-    Ok(Plan { join: Some(Box::new(Join::Watchers(watcher))), ..Plan::reply(Reply::Blocked) })
+    Ok(Plan { join: Some(Join::Watchers(Box::new(watcher))), ..Plan::reply(Reply::Blocked) })
 }
 
 pub fn info(moment: &Moment<'_>, key: &Key, open: &impl OpenKey, count: usize) -> Decision {

@@ -1,5 +1,7 @@
 //! What a rule is given, and what it gives back.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::bytes::{Bytes, Key};
@@ -90,8 +92,8 @@ impl<'a> Moment<'a> {
         Term { hold, before: Some(before), deadline, is_whole: deadline == stored, length: ttl, kind }
     }
 
-    pub fn waiter(&self, caller: Caller, request: &Acquire, owner: &Bytes, place: Place<'_>) -> Waiter {
-        Waiter {
+    pub fn waiter(&self, caller: Caller, request: &Acquire, owner: &Bytes, place: Place<'_>) -> Arc<Waiter> {
+        Arc::new(Waiter {
             turn: place.turn,
             request: request.clone(),
             owner: owner.clone(),
@@ -102,7 +104,7 @@ impl<'a> Moment<'a> {
             queued: place.old.map_or(self.now.steady, |old| old.queued),
             presence: Default::default(),
             last_obstacle: place.obstacle.into(),
-        }
+        })
     }
 
     /// Whether the lock has lapses, orphans or failed grants that are not stored yet.
@@ -158,20 +160,20 @@ pub struct Plan {
     pub writes: SmallVec<[Write; 1]>,
     /// Earlier requests that give way to this one, and get nil.
     pub dismiss: SmallVec<[Turn; 2]>,
-    pub join: Option<Box<Join>>,
+    pub join: Option<Join>,
     pub tally: Option<Tally>,
     /// What the answer promises.
     pub promised: Promised,
     pub answer: Answer,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a plan has it boxed")]
 pub enum Join {
-    Line(Waiter, Presence),
-    Watchers(Watcher),
+    Line(Arc<Waiter>, Presence),
+    Watchers(Box<Watcher>),
 }
 
 impl Plan {
+    #[inline(always)]
     pub fn reply(reply: Reply) -> Self {
         Self {
             writes: SmallVec::new(),
@@ -183,8 +185,11 @@ impl Plan {
         }
     }
 
+    #[inline(always)]
     pub fn write(writes: impl IntoIterator<Item = Write>, reply: Reply) -> Self {
-        Self { writes: writes.into_iter().collect(), ..Self::reply(reply) }
+        let mut plan = Self::reply(reply);
+        writes.into_iter().for_each(|write| plan.writes.push(write));
+        plan
     }
 
     pub fn refusal(obstacle: usize) -> Self {

@@ -2,7 +2,7 @@
 
 use super::plan::{Decision, Moment, Plan, Tally, Write};
 use super::view::{Asker, View};
-use crate::bytes::{Bytes, Key};
+use crate::bytes::Key;
 use crate::fences::Fence;
 use crate::reply::Reply;
 use crate::request::{Acquire, Request};
@@ -30,28 +30,28 @@ pub fn decide(moment: &Moment<'_>, keys: &[Key], asker: Asker<'_>, now: bool, vi
         write
     };
     let mut plan = Plan::write(views.iter().map(release), Reply::Nil);
-    plan.dismiss = keys.iter().flat_map(|key| requests_of(moment, key, asker.owner, asker.entry)).collect();
+    keys.iter().for_each(|key| add_requests(moment, key, asker, &mut plan.dismiss));
     plan.tally = (released == 0 && plan.dismiss.is_empty()).then_some(Tally::NothingReleased);
     plan.answer = Ok(Reply::Number(released));
     Ok(plan)
 }
 
-/// The owner's requests for the key: queued, reserved or postponed.
-fn requests_of(moment: &Moment<'_>, key: &Key, owner: &Bytes, entry: Option<&Bytes>) -> impl Iterator<Item = Turn> {
-    let (queues, steady) = (&moment.state.queues, moment.now.steady);
-    let is_meant = move |request: &Acquire| entry.is_none_or(|name| request.entry == *name);
-    queues.get(key).into_iter().flat_map(move |queue| {
-        let queued = queue.of_owner(owner, steady);
-        let queued = queued.filter(|it| if it.converts() { entry.is_none() } else { is_meant(&it.request) });
-        let postponed =
-            queue.postponed.range((owner.clone(), 0)..=(owner.clone(), Turn::MAX)).map(|&(_, turn)| turn).filter(
-                move |&turn| {
-                    matches!(queues.postponed(turn).map(|postponed| &postponed.request),
-                Some(Request::Acquire(request)) if is_meant(request))
-                },
-            );
-        queued.map(|waiter| waiter.turn).into_iter().chain(postponed)
-    })
+/// Adds the owner's requests for the key: queued, reserved or postponed.
+fn add_requests(moment: &Moment<'_>, key: &Key, Asker { owner, entry, .. }: Asker<'_>, turns: &mut impl Extend<Turn>) {
+    let queues = &moment.state.queues;
+    let Some(queue) = queues.get(key) else { return };
+    let is_meant = |request: &Acquire| entry.is_none_or(|name| request.entry == *name);
+    if let Some(waiter) = queue.of_owner(owner, moment.now.steady)
+        && if waiter.converts() { entry.is_none() } else { is_meant(&waiter.request) }
+    {
+        turns.extend([waiter.turn]);
+    }
+    if !queue.postponed.is_empty() {
+        let own = queue.postponed.range((owner.clone(), 0)..=(owner.clone(), Turn::MAX)).map(|&(_, turn)| turn);
+        turns.extend(own.filter(|&turn| {
+            matches!(queues.postponed(turn).map(|it| &it.request), Some(Request::Acquire(request)) if is_meant(request))
+        }));
+    }
 }
 
 pub fn break_holds(

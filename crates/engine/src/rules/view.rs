@@ -7,7 +7,7 @@ use crate::bytes::{Bytes, Key};
 use crate::request::Acquire;
 use crate::server::{Content, OpenKey};
 use crate::time::{Micros, from_ms};
-use crate::value::{Draft, Hold, Load, Seats, Terms};
+use crate::value::{Hold, Load, Seats, Terms};
 
 /// Who looks at a key.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl View {
         let next_to_lapse = next_lapse.filter(|_| why).and_then(|(_, serial)| lock.by_serial(serial));
         Self {
             content,
-            load: Draft::new(lock).load(),
+            load: Load::of(lock),
             own: stored.map(|hold| up_to_date(moment, key, hold)),
             entries: stored.map_or(0, |hold| hold.entries().len()),
             has_entry: stored.is_some_and(|hold| entry.is_none_or(|name| hold.has_entry(name))),

@@ -41,6 +41,7 @@ impl SlotGraces {
     }
 
     /// For how long nothing new is granted in the key's slot.
+    #[inline]
     pub fn left(&self, name: &[u8], steady: Micros) -> Micros {
         self.left_of(self.heard.values().chain(&self.unlisted).chain(&self.stranded), name, steady)
     }
@@ -55,6 +56,7 @@ impl SlotGraces {
         self.left_of(self.heard.values(), name, steady)
     }
 
+    #[inline]
     fn left_of<'a>(&self, graces: impl Iterator<Item = &'a (Slots, Micros)>, name: &[u8], steady: Micros) -> Micros {
         if self.is_empty() {
             return 0;

@@ -8,13 +8,13 @@ use std::mem;
 
 use smallvec::SmallVec;
 
-use super::visit::Step;
+use super::visit::{Rest, Step};
 use crate::bytes::{Bytes, Key};
 use crate::error::Error;
 use crate::invariants::{Phase, checkpoint};
 use crate::reply::{Answer, Reply};
 use crate::request::{Caller, Renew, Request};
-use crate::rules::plan::{Decision, Join, Moment, Plan, Tally, Write};
+use crate::rules::plan::{Decision, Join, Moment, Plan, Tally};
 use crate::rules::view::{Asker, View};
 use crate::rules::{acquire, convert, inspect, release, renew, why};
 use crate::server::{OpenKey, Server};
@@ -108,8 +108,7 @@ impl<S: Server> Step<'_, S> {
         }
         let keys = request.keys();
         let needs_settling = self.needs_settling(request);
-        let others_are_postponed = |key| self.state.queues.get(key).is_some_and(|queue| !queue.postponed.is_empty());
-        if needs_settling && caller.may_block && !is_postponed && keys.iter().any(others_are_postponed) {
+        if needs_settling && caller.may_block && !is_postponed && self.state.queues.has_postponed(keys) {
             return None;
         }
         let (entry, acquire) = match request {
@@ -125,18 +124,23 @@ impl<S: Server> Step<'_, S> {
         if must_finish {
             self.budget = Budget::UNLIMITED;
         }
-        let views = self.read_settled(keys, asker, needs_settling)?;
+        let views = &mut Views::new();
+        if !self.read_settled(keys, asker, needs_settling, views) {
+            return None;
+        }
         if must_finish {
             self.budget = Budget(budget.0.saturating_sub(Budget::UNLIMITED.0 - self.budget.0));
         }
 
         self.state.outbox.inboxes.heard(keys, owner);
-        let decision = self.decide(caller, request, asker, &views);
+        let decision = &mut self.decide(caller, request, asker, views);
         checkpoint(Phase::Decide);
-        let answer = decision.and_then(|mut plan| {
-            let promised = mem::take(&mut plan.promised);
-            let is_new = matches!(plan.tally, Some(Tally::Grant));
+        let answer = decision.as_mut().map_err(|error| error.clone()).and_then(|plan| {
             let reply = self.carry_out(keys, owner, plan, |index| views[index].next_lapse)?;
+            if plan.promised.is_empty() {
+                return Ok(reply);
+            }
+            let is_new = matches!(plan.tally, Some(Tally::Grant));
             let new_grant = if let (Reply::Grant(grant), true) = (&reply, is_new) { Some(grant) } else { None };
             let for_inbox = caller.slip.zip(new_grant).map(|(slip, grant)| (slip, grant.clone()));
             let patience = match (is_postponed, caller.may_block) {
@@ -144,7 +148,7 @@ impl<S: Server> Step<'_, S> {
                 (false, true) => Patience::MayBlock,
                 (false, false) => Patience::None,
             };
-            self.promise(caller.address(), Ok(reply), promised, patience).unwrap_or_else(|| {
+            self.promise(caller.address(), Ok(reply), mem::take(&mut plan.promised), patience).unwrap_or_else(|| {
                 if let Some((slip, grant)) = for_inbox {
                     self.state.outbox.inboxes.granted(slip, keys, &grant);
                 }
@@ -166,18 +170,23 @@ impl<S: Server> Step<'_, S> {
         })
     }
 
-    /// `None` if the keys could not be brought up to date, and `needed` is true.
-    fn read_settled(&mut self, keys: &[Key], asker: Asker<'_>, needed: bool) -> Option<Views> {
+    /// Fills `views`. False if the keys could not be brought up to date, and `needed` is true.
+    fn read_settled(&mut self, keys: &[Key], asker: Asker<'_>, needed: bool, views: &mut Views) -> bool {
         loop {
             let is_settled = self.settle(keys, keys);
             if needed && !is_settled {
-                return None;
+                return false;
             }
-            let views: Views = keys.iter().map(|key| self.read(key, true, asker)).collect();
-            let stale = keys.iter().zip(&views).filter(|(_, view)| view.is_stale);
-            self.work.extend(stale.map(|(key, _)| Task::Key(key.clone())));
+            views.clear();
+            for key in keys {
+                let view = self.read(key, true, asker);
+                if view.is_stale {
+                    self.work.insert(Task::Key(key.clone()));
+                }
+                views.push(view);
+            }
             if !is_settled || self.work.is_empty() {
-                return Some(views);
+                return true;
             }
         }
     }
@@ -202,37 +211,35 @@ impl<S: Server> Step<'_, S> {
         &mut self,
         keys: &[Key],
         owner: &Bytes,
-        plan: Plan,
+        plan: &mut Plan,
         next_lapse: impl Fn(usize) -> Option<Micros>,
     ) -> Answer {
         let Plan { writes, dismiss, join, tally, answer, .. } = plan;
         // First, since the hand-over must not serve those who leave, nor overtake the one who joins.
-        dismiss.into_iter().for_each(|turn| self.withdraw(turn));
-        if let Some(join) = join {
-            if let Join::Line(waiter, Presence::Waiting) = &*join {
-                self.suspect(waiter);
-            }
-            let (queues, agenda) = (&mut self.state.queues, &mut self.state.agenda);
-            match *join {
+        dismiss.iter().for_each(|&turn| self.withdraw(turn));
+        if let Some(join) = join.take() {
+            match join {
                 Join::Line(waiter, presence) => {
+                    if presence == Presence::Waiting {
+                        self.suspect(&waiter);
+                    }
                     // What it replaces may not have been tidied away yet.
-                    let work = &mut self.work;
-                    queues.tidy(waiter.turn, self.now.steady, agenda, |key| _ = work.insert(Task::Key(key.clone())));
-                    queues.enqueue(waiter, presence, agenda);
+                    self.tidy(waiter.turn, Rest::Unseen);
+                    self.state.queues.enqueue(waiter, presence, &mut self.state.agenda);
                 }
-                Join::Watchers(watcher) => queues.watch(watcher, agenda),
+                Join::Watchers(watcher) => self.state.queues.watch(*watcher, &mut self.state.agenda),
             }
             keys.iter().enumerate().for_each(|(index, key)| self.plan_next_look(key, next_lapse(index)));
         }
         let mut intact = true;
-        for (key, write) in keys.iter().zip(writes).filter(|(_, write): &(_, Write)| !write.is_empty()) {
+        for (key, write) in keys.iter().zip(writes).filter(|(_, write)| !write.is_empty()) {
             // The client sent this work itself, so only what it leads to is charged.
             self.budget.0 = self.budget.0.saturating_add(usize::from(!self.budget.is_spent()) * budget::key(key));
             intact &= self.visit(key, write, None);
         }
         checkpoint(Phase::Answer);
         let history = &mut self.state.history;
-        match tally {
+        match *tally {
             Some(Tally::Grant) => history.grants += 1,
             Some(Tally::Refusal(index)) => {
                 history.refusals += 1;
@@ -246,7 +253,7 @@ impl<S: Server> Step<'_, S> {
             None => {}
         }
         self.announce();
-        if intact { answer } else { Err(Error::Vanished) }
+        if intact { mem::replace(answer, Ok(Reply::Nil)) } else { Err(Error::Vanished) }
     }
 
     /// Ends a request that its owner has released or replaced.
@@ -292,6 +299,6 @@ impl<S: Server> Step<'_, S> {
             _ => unreachable!("{request:?} is a write"),
         };
         drop(open);
-        Some(decision.and_then(|plan| self.carry_out(keys, &Bytes::EMPTY, plan, |_| next_lapse)))
+        Some(decision.and_then(|mut plan| self.carry_out(keys, &Bytes::EMPTY, &mut plan, |_| next_lapse)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::visit::Step;
+use super::visit::{Rest, Step};
 use crate::bytes::Key;
 use crate::error::Error;
 use crate::invariants::{Phase, checkpoint};
@@ -60,7 +60,12 @@ impl<S: Server> Step<'_, S> {
     }
 
     /// Empties the work list. False if the budget ran out first.
+    #[inline]
     pub(super) fn drain(&mut self, vouched: &[Key]) -> bool {
+        self.work.is_empty() || self.do_work(vouched)
+    }
+
+    fn do_work(&mut self, vouched: &[Key]) -> bool {
         while !self.budget.is_spent()
             && let Some(task) = self.work.pop_first()
         {
@@ -69,7 +74,7 @@ impl<S: Server> Step<'_, S> {
                 Task::Tidy(turn) => {
                     let keys = self.state.queues.waiter(turn).map_or(1, |waiter| waiter.request.keys.len());
                     self.budget.spend(keys * budget::QUEUE);
-                    self.tidy(turn);
+                    self.tidy(turn, Rest::Unseen);
                 }
                 Task::Key(key) => self.look_at(&key, vouched.binary_search(&key).is_ok()),
                 Task::Grant(turn) => self.grant_wide(turn),
@@ -83,7 +88,7 @@ impl<S: Server> Step<'_, S> {
 
     fn look_at(&mut self, key: &Key, vouched: bool) {
         match if vouched { Probe::Writable } else { self.server.probe(key) } {
-            Probe::Writable => _ = self.visit(key, Write::default(), None),
+            Probe::Writable => _ = self.visit(key, &mut Write::default(), None),
             Probe::Paused => self.wait_for_pause(Task::Key(key.clone())),
             Probe::Refused(cause) => {
                 self.turn_away(key, cause);
@@ -136,7 +141,7 @@ impl<S: Server> Step<'_, S> {
         let granted = acquire::grant(&mut self.moment(), &waiter.request, &waiter.owner, waiter.client, waited, None);
         checkpoint(Phase::Decide);
         let answer = granted.map(|(hold, grant)| {
-            keys.iter().for_each(|key| _ = self.visit(key, acquire::put(hold.clone()), Some(turn)));
+            keys.iter().for_each(|key| _ = self.visit(key, &mut acquire::put(hold.clone()), Some(turn)));
             Reply::Grant(grant)
         });
         let is_granted = answer.is_ok();

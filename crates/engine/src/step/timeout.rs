@@ -3,7 +3,7 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use super::visit::Step;
+use super::visit::{Rest, Step};
 use crate::error::Error;
 use crate::reply::{Answer, Reply};
 use crate::request::{Address, Request};
@@ -67,7 +67,7 @@ impl<S: Server> Step<'_, S> {
         let is_settled = self.settle(&waiter.request.keys, &[]);
         if is_settled && waiter.is_waiting() {
             let answer = self.refusal(&waiter);
-            self.take_out(&waiter, waiter.after_leaving(self.now.steady));
+            self.take_out(&waiter, waiter.after_leaving(self.now.steady), Rest::Unseen);
             self.budget.spend(budget::WAKE);
             self.state.history.wait_timeouts += 1;
             self.state.outbox.send(waiter.address, answer);

@@ -14,7 +14,7 @@ use crate::invariants::{Phase, checkpoint};
 use crate::reply::{Answer, Reply};
 use crate::request::Address;
 use crate::rules::handover::{self, HandOver, Line, Next};
-use crate::rules::plan::{Moment, Write};
+use crate::rules::plan::{Moment, Served, Write};
 use crate::rules::upkeep::{self, Upkeep};
 use crate::rules::view::string_lapse;
 use crate::server::{Content, Event, OpenKey, Server};
@@ -24,11 +24,18 @@ use crate::value::{Cause, Change, Order};
 use crate::wait::agenda::Task;
 use crate::wait::budget::{self, Budget};
 use crate::wait::outbox::Patience;
-use crate::wait::unconfirmed::{Promised, Term};
+use crate::wait::unconfirmed::Promised;
 use crate::wait::waiter::{Presence, Turn, Waiter};
 
 /// How long a task that has panicked rests, so that a bug cannot fill the log or a core.
 const REST_AFTER_PANIC: Micros = from_ms(100);
+
+/// Whether this step has looked at those who stand behind a waiter that leaves its line.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rest {
+    Seen,
+    Unseen,
+}
 
 pub struct Step<'a, S: Server> {
     pub(super) state: &'a mut State,
@@ -73,7 +80,7 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// Stores `write`, or with an empty one brings the lock up to date, and hands on whatever room that makes.
     /// `granted` is a waiter that `write` grants to. False if the hold that `write` renews has gone since it was read.
-    pub(super) fn visit(&mut self, key: &Key, mut write: Write, granted: Option<Turn>) -> bool {
+    pub(super) fn visit(&mut self, key: &Key, write: &mut Write, granted: Option<Turn>) -> bool {
         let open = self.server.open(key.db, &key.name, true);
         checkpoint(Phase::Read);
         let (mut content, lock) = (open.content(), open.lock());
@@ -82,16 +89,16 @@ impl<'a, S: Server> Step<'a, S> {
         let intact = !write.changes.iter().any(is_lost);
         // Since the read phase, another module's listener may have put its own data there.
         if !intact || (content.check(false).is_err() && !write.changes.is_empty()) {
-            write = Write::default();
+            *write = Write::default();
         }
 
-        let mut moment = Moment::new(self.state, self.now).after(&write);
+        let mut moment = Moment::new(self.state, self.now).after(write);
         let upkeep = (write.changes.is_empty())
-            .then(|| upkeep::decide(&moment, key, lock, self.budget.allows(budget::HOLD), &mut write));
+            .then(|| upkeep::decide(&moment, key, lock, self.budget.allows(budget::HOLD), write));
         let queue = self.state.queues.get(key).filter(|_| !upkeep.as_ref().is_some_and(|upkeep| upkeep.is_partial));
-        let handover = queue.map_or_else(HandOver::default, |queue| {
+        let mut handover = queue.map_or_else(HandOver::default, |queue| {
             let line = Line { key, queue, granted, count: self.budget.allows(budget::WAKE) };
-            handover::decide(&mut moment, line, content, lock, &mut write)
+            handover::decide(&mut moment, line, content, lock, write)
         });
         checkpoint(Phase::Decide);
 
@@ -107,16 +114,18 @@ impl<'a, S: Server> Step<'a, S> {
                 self.state.history.note(key, self.now.wall, Cause::Healed, Order::default(), log_length);
                 Committed::default()
             }
-            None => commit(self.state, open, key, changes, self.now.wall),
+            None => commit(self.state, open, key, changes.drain(..), self.now.wall),
         };
 
         checkpoint(Phase::Answer);
         if committed.has_orphans {
             self.state.safety.orphaned(self.now);
         }
-        self.events.extend((!events.is_empty()).then(|| (key.clone(), events)));
+        if !events.is_empty() {
+            self.events.push((key.clone(), mem::take(events)));
+        }
         let work = upkeep.map_or(0, |upkeep| self.note_upkeep(key, upkeep)) + handover.conversions / 8;
-        self.follow_up(key, content, handover, &committed);
+        self.follow_up(key, content, &mut handover, &committed);
         // Last, so that a visit which was begun within the budget gets somewhere.
         self.budget.spend(budget::key(key) + work * budget::HOLD);
         intact
@@ -130,9 +139,9 @@ impl<'a, S: Server> Step<'a, S> {
     }
 
     /// Answers those who were served, and says when to look again.
-    fn follow_up(&mut self, key: &Key, content: Content, handover: HandOver, committed: &Committed) {
+    fn follow_up(&mut self, key: &Key, content: Content, handover: &mut HandOver, committed: &Committed) {
         let wall = self.now.wall;
-        handover.served.into_iter().for_each(|(turn, answer, term)| self.serve(turn, answer, term));
+        handover.served.drain(..).for_each(|served| self.serve(served, Rest::Seen));
         self.state.agenda.visited(key, wall);
         let is_stale = committed.next_lapse.is_some_and(|time| time <= wall) || self.state.has_upkeep(key);
         let more_watchers = self.wake_watchers(key, content, &committed.ended);
@@ -151,9 +160,11 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// Whether more are left to wake.
     fn wake_watchers(&mut self, key: &Key, content: Content, ended: &[Fence]) -> bool {
-        let is_watched = self.state.queues.get(key).is_some_and(|queue| queue.watchers.len() > 0);
-        let in_doubt = is_watched && self.moment().is_in_doubt(key);
-        let Some(queue) = self.state.queues.get_mut(key).filter(|_| is_watched) else { return false };
+        if self.state.queues.watcher_count() == 0 {
+            return false;
+        }
+        let in_doubt = self.moment().is_in_doubt(key);
+        let Some(queue) = self.state.queues.get_mut(key).filter(|queue| queue.watchers.len() > 0) else { return false };
         if content != Content::Lock {
             queue.watchers.recheck();
         }
@@ -181,15 +192,19 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// Ends a wait of any kind, or a reservation, with this answer.
     pub(super) fn dismiss(&mut self, turn: Turn, answer: Answer) {
-        self.serve(turn, answer, None);
+        self.serve((turn, answer, None), Rest::Unseen);
     }
 
     /// `term` is what the answer to a conversion promises.
-    fn serve(&mut self, turn: Turn, answer: Answer, term: Option<Box<Term>>) {
-        let mut promised: Promised = term.map(|term| *term).into_iter().collect();
+    fn serve(&mut self, (turn, answer, term): Served, rest: Rest) {
+        let mut promised = Promised::new();
+        if let Some(term) = term {
+            promised.push(*term);
+        }
         if let (Ok(Reply::Grant(grant)), Some(waiter)) = (&answer, self.state.queues.waiter(turn)) {
-            let term = |key: &Key| self.moment().new_term((key.clone(), grant.fence), &waiter.request);
-            promised.extend(waiter.request.keys.iter().map(term));
+            for key in &waiter.request.keys {
+                promised.push(self.moment().new_term((key.clone(), grant.fence), &waiter.request));
+            }
         }
         let State { queues, agenda, history, outbox, .. } = self.state;
         let address = match queues.waiter(turn).cloned() {
@@ -201,7 +216,7 @@ impl<'a, S: Server> Step<'a, S> {
                         outbox.inboxes.granted(slip, &waiter.request.keys, grant);
                     }
                 }
-                self.take_out(&waiter, Presence::Gone).then_some(waiter.address)
+                self.take_out(&waiter, Presence::Gone, rest).then_some(waiter.address)
             }
             None => queues.unwatch(turn, agenda).or_else(|| queues.resume(turn, agenda)),
         };
@@ -214,7 +229,7 @@ impl<'a, S: Server> Step<'a, S> {
     }
 
     /// Whether it was waiting.
-    pub(super) fn take_out(&mut self, waiter: &Waiter, presence: Presence) -> bool {
+    pub(super) fn take_out(&mut self, waiter: &Waiter, presence: Presence, rest: Rest) -> bool {
         let was_waiting = waiter.is_waiting();
         if was_waiting {
             let (key, waited) =
@@ -225,14 +240,18 @@ impl<'a, S: Server> Step<'a, S> {
         if waiter.is_wide() {
             self.work.insert(Task::Tidy(waiter.turn));
         } else {
-            self.tidy(waiter.turn);
+            self.tidy(waiter.turn, rest);
         }
         was_waiting
     }
 
-    pub(super) fn tidy(&mut self, turn: Turn) {
+    pub(super) fn tidy(&mut self, turn: Turn, rest: Rest) {
         let Self { state: State { queues, agenda, .. }, work, .. } = self;
-        queues.tidy(turn, self.now.steady, agenda, |key| _ = work.insert(Task::Key(key.clone())));
+        queues.tidy(turn, self.now.steady, agenda, |key| {
+            if rest == Rest::Unseen {
+                work.insert(Task::Key(key.clone()));
+            }
+        });
     }
 
     /// Tells everybody who waits for the key, as far as the budget goes, that this server cannot serve them.
@@ -251,8 +270,8 @@ impl<'a, S: Server> Step<'a, S> {
 
     /// After all the keys of a request are stored, so that a listener in another module never sees half of it.
     pub(super) fn announce(&mut self) {
-        for (key, events) in mem::take(&mut self.events) {
-            events.into_iter().for_each(|event| self.server.announce(key.db, &key.name, event));
+        for (key, events) in self.events.drain(..) {
+            events.iter().for_each(|&event| self.server.announce(key.db, &key.name, event));
         }
     }
 }

@@ -17,6 +17,12 @@ pub struct Load {
     pub smallest_limit: Limit,
 }
 
+impl Load {
+    pub fn of(lock: &Lock) -> Self {
+        Self { holds: lock.len(), weight: lock.weight(), smallest_limit: lock.smallest_limit(|_| true) }
+    }
+}
+
 /// The holds that a change touches are copied, and altered by the same code that will alter the lock.
 pub struct Draft<'a> {
     stored: &'a Lock,

@@ -4,6 +4,7 @@
 //! order, the earliest waiter is first in each of its own, and nobody starves or waits in a circle. Conversions have one key
 //! each, and stand ahead of that order.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -136,6 +137,11 @@ impl Queues {
         self.postponed.get(&turn)
     }
 
+    /// Whether any command waits for one of these keys to be settled.
+    pub fn has_postponed(&self, keys: &[Key]) -> bool {
+        !self.postponed.is_empty() && keys.iter().filter_map(|key| self.get(key)).any(|it| !it.postponed.is_empty())
+    }
+
     pub fn postponed_count(&self) -> usize {
         self.postponed.len()
     }
@@ -172,12 +178,15 @@ impl Queues {
 
     /// Whether the address was still waiting for that turn.
     pub fn unblock(&mut self, address: Address, turn: Turn) -> bool {
-        self.turn_of(address) == Some(turn) && self.blocked.remove(&address).is_some()
+        match self.blocked.entry(address) {
+            Entry::Occupied(entry) if *entry.get() == turn => entry.remove() == turn,
+            _ => false,
+        }
     }
 
     /// No other request may have its turn.
-    pub fn enqueue(&mut self, waiter: Waiter, presence: Presence, agenda: &mut Agenda) {
-        let (turn, waiter) = (waiter.turn, Arc::new(waiter));
+    pub fn enqueue(&mut self, waiter: Arc<Waiter>, presence: Presence, agenda: &mut Agenda) {
+        let turn = waiter.turn;
         self.last_arrival = self.last_arrival.max(waiter.arrival());
         for key in &waiter.request.keys {
             let queue = self.by_key.entry(key.clone()).or_default();
@@ -202,7 +211,9 @@ impl Queues {
             Presence::Waiting => {
                 self.waiting -= 1;
                 self.untidied.insert(turn);
-                self.pinners.remove(&turn);
+                if waiter.pins() {
+                    self.pinners.remove(&turn);
+                }
                 self.unblock(waiter.address, turn);
                 agenda.remove_at(waiter.gives_up(), Task::GiveUp(turn));
             }
@@ -249,8 +260,11 @@ impl Queues {
                 if was_first && !queue.line.is_empty() {
                     unbarred(key);
                 }
-                if gone && queue.by_owner.get(&waiter.owner).is_some_and(|other| other.turn == turn) {
-                    queue.by_owner.remove(&waiter.owner);
+                if gone
+                    && let Entry::Occupied(entry) = queue.by_owner.entry(waiter.owner.clone())
+                    && entry.get().turn == turn
+                {
+                    entry.remove();
                 }
             });
         }
