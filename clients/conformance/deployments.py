@@ -3,8 +3,9 @@
 import re
 import subprocess
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from redis import ResponseError
 
 import servers
+from proxy import Proxy
 from servers import HOST, Server, wait_until
 
 # Everything that a client may send, beside what its library sends to set up a connection.
@@ -28,11 +30,15 @@ DOCUMENTED_LOGIN = {"username": "app", "password": "PASSWORD", "prefix": "lock:"
 class Deployment:
     nodes: list[Server]
     settings: dict[str, Any]
-    """For the driver's `connect`. Without a port, the client goes through a proxy to the first node."""
+    """For the driver's `connect`. Without a port, the client goes through a proxy to the `entrance`."""
     sentinel: Server | None = None
     spent: bool = False
     delay_s: float = 0
     """That of the proxy, there and back."""
+
+    @property
+    def entrance(self) -> Server:
+        return self.sentinel or self.nodes[0]
 
     def node(self, key: str) -> Server:
         return servers.node_of(self.nodes, key) if self.settings.get("mode") == "cluster" else self.nodes[0]
@@ -155,6 +161,22 @@ def sentinel(stack: ExitStack, config: str = "", own_config: str = "", **setting
     return Deployment(nodes, {"mode": "sentinel", "port": watcher.peer_port, "service": "main"} | settings, watcher)
 
 
+def knows_of_two_sentinels(watcher: Server) -> bool:
+    return bool(watcher.admin.info("sentinel")["master0"]["sentinels"] == 2)
+
+
+def proxied_sentinel(stack: ExitStack) -> Deployment:
+    """The client knows of two Sentinels. The first is the case's proxy, and answers sooner."""
+    deployment = sentinel(stack)
+    second = stack.enter_context(servers.start_sentinel(deployment.nodes[0]))
+    # Some libraries put the Sentinels that they hear of in the place of those that they were given.
+    for watcher in (deployment.entrance, second):
+        wait_until(partial(knows_of_two_sentinels, watcher))
+    del deployment.settings["port"]
+    deployment.settings["spare_port"] = stack.enter_context(closing(Proxy(second.port, delay_s=0.1))).port
+    return deployment
+
+
 def cluster(stack: ExitStack, config: str = "", **settings: Any) -> Deployment:
     nodes = stack.enter_context(servers.start_cluster(config))
     return Deployment(nodes, {"mode": "cluster", "port": nodes[0].peer_port, "prefix": "app:"} | settings)
@@ -207,6 +229,6 @@ VARIANTS: dict[str, Callable[..., Deployment]] = {
 KINDS: dict[str, Callable[[ExitStack], Deployment]] = {
     "lone": standalone,
     **{start.__name__: start for start in (scratch, scratch_confirmed, no_module, old_module, no_journal, acl, tls)},
-    **{start.__name__: start for start in (pair, sentinel, plain_sentinel, secure_sentinel)},
+    **{start.__name__: start for start in (pair, sentinel, proxied_sentinel, plain_sentinel, secure_sentinel)},
     **{start.__name__: start for start in (cluster, lone_cluster, secure_cluster)},
 }

@@ -50,6 +50,8 @@ class Proxy:
         self.commands: list[str] = []
         self.accepted = 0
         self.open: set[socket.socket] = set()
+        self._has_vanished = False
+        self._fillers: list[socket.socket] = []
         self._listener = socket.create_server((HOST, 0))
         self.port: int = self._listener.getsockname()[1]
         Thread(target=self._accept, daemon=True).start()
@@ -59,17 +61,27 @@ class Proxy:
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
 
+    def vanish(self) -> None:
+        """As a machine that has gone: open connections stay silent, and new ones are neither taken nor refused."""
+        self._has_vanished = True
+        self.dead |= self.open
+        self._listener.listen(0)
+        # One ends the last `accept`, and one fills the queue.
+        for _ in range(2):
+            self._fillers.append(socket.create_connection((HOST, self.port)))
+
     def close(self) -> None:
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        for end in (self._listener, *self._fillers):
+            end.close()
         self.cut()
         self.flowing.set()
         self._released.set()
 
     def _accept(self) -> None:
         with suppress(OSError):
-            while True:
+            while not self._has_vanished:
                 client, _ = self._listener.accept()
                 self.accepted += 1
                 self.open.add(client)

@@ -38,7 +38,7 @@ def matches(value: Any, pattern: Any) -> bool:
 class Play:
     def __init__(self, driver: Driver, deployment: Deployment) -> None:
         self._driver, self._deployment = driver, deployment
-        self._proxy = Proxy(deployment.nodes[0].port, deployment.delay_s)
+        self._proxy = Proxy(deployment.entrance.port, deployment.delay_s)
         self._id = uuid4().hex[:8]
         self._settings = deployment.settings
         self._prefix = deployment.settings.get("prefix", "")
@@ -197,6 +197,8 @@ class Play:
                 self._proxy.flowing.clear()
             case "die":
                 self._proxy.dead |= self._proxy.open
+            case "vanish":
+                self._proxy.vanish()
             case "mend":
                 self._proxy.refusing = False
                 self._proxy.flowing.set()
@@ -249,7 +251,7 @@ class Play:
 
     def fail_over(self, _: None) -> None:
         self._deployment.fail_over()
-        self._proxy.target = self._deployment.nodes[0].port
+        self._proxy.target = self._deployment.entrance.port
 
     def kill_replica(self, _: None) -> None:
         self._deployment.spent = True

@@ -225,6 +225,17 @@
   servers: [sentinel, secure_sentinel]
   steps: *failover
 
+- name: a failover is followed although the first Sentinel has vanished
+  servers: [proxied_sentinel]
+  steps:
+    - {acquire: a, ttl: 24000}
+    - proxy: vanish
+    - fail_over:
+    - renewed: $k
+    - check: a
+    - release: a
+    - free: $k
+
 - name: a long hold is kept while a replica is away and each renewal gives less than the ttl
   servers: [pair]
   steps:

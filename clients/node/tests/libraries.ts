@@ -20,6 +20,7 @@ export interface Settings {
   password?: string;
   ca?: string;
   plain_sentinels?: boolean;
+  spare_port?: number;
   addressMap?: Record<string, { host: string; port: number }>;
   /** More of the library's own options. */
   extra?: object;
@@ -37,13 +38,17 @@ export async function connect(library: string, settings: Settings): Promise<Conn
   return library.startsWith("ioredis") ? ioredis(load(library), settings) : nodeRedis(load(library), settings);
 }
 
+function sentinelsOf({ host, port, spare_port }: Settings): { host: string; port: number }[] {
+  return [{ host, port }, ...(spare_port ? [{ host, port: spare_port }] : [])];
+}
+
 function ioredis(library: typeof Ioredis, settings: Settings): Connected {
   const { mode, host, port, protocol = 2, service, db, username, password, ca, extra } = settings;
   const options = { protocol, db, username, password, tls: ca ? { ca: readFileSync(ca) } : undefined, ...extra };
   const sentinelTls = ca
     ? { sentinelTLS: settings.plain_sentinels ? undefined : options.tls, enableTLSForSentinelMode: true }
     : {};
-  const group = mode === "sentinel" ? { sentinels: [{ host, port }], name: service, ...sentinelTls } : {};
+  const group = mode === "sentinel" ? { sentinels: sentinelsOf(settings), name: service, ...sentinelTls } : {};
   const client =
     mode === "cluster"
       ? new library.Cluster([{ host, port }], { redisOptions: options, natMap: settings.addressMap })
@@ -63,7 +68,7 @@ async function nodeRedis(library: typeof NodeRedis, settings: Settings): Promise
         ? library.createSentinel({
             RESP,
             name: service,
-            sentinelRootNodes: [{ host, port }],
+            sentinelRootNodes: sentinelsOf(settings),
             nodeClientOptions: options,
             sentinelClientOptions: settings.plain_sentinels ? {} : { socket },
           })

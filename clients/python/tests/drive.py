@@ -89,8 +89,9 @@ async def connect(
     tls = {"ssl": True, "ssl_ca_certs": ca} if ca else {}
     settings |= tls
     if mode == "sentinel":
+        sentinels = [(host, port), *([(host, settings.pop("spare_port"))] if "spare_port" in settings else [])]
         # A connection that skipped discovery would use this address, and find no locks there.
-        group = library.Sentinel([(host, port)], sentinel_kwargs={} if plain_sentinels else tls, **settings)
+        group = library.Sentinel(sentinels, sentinel_kwargs={} if plain_sentinels else tls, **settings)
         connection = group.master_for(service, host=host, port=port)
     else:
         connection = (library.RedisCluster if mode == "cluster" else library.Redis)(host=host, port=port, **settings)

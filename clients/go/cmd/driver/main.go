@@ -37,6 +37,7 @@ type request struct {
 	MaxHold                                          *int `json:"max_hold"`
 	Shared, Seats, KeepAlive, Legacy, Reentrant, Now bool
 	PlainSentinels                                   bool `json:"plain_sentinels"`
+	SparePort                                        int  `json:"spare_port"`
 }
 
 type object = map[string]any
@@ -200,6 +201,9 @@ func connect(r *request) client {
 	if r.CA != "" {
 		options.TLSConfig = &tls.Config{RootCAs: x509.NewCertPool()}
 		options.TLSConfig.RootCAs.AppendCertsFromPEM(must(os.ReadFile(r.CA)))
+	}
+	if r.SparePort != 0 {
+		options.Addrs = append(options.Addrs, fmt.Sprintf("%s:%d", r.Host, r.SparePort))
 	}
 	if r.PlainSentinels {
 		options.Dialer = plainTo(address, options.TLSConfig)

@@ -101,7 +101,7 @@ export class Call {
         if (target === undefined && !fault.transient) throw explain(error, this.#keys);
         if (address !== undefined && fault.findsPrimary) {
           this.hub.nodeAt(address).reconnect(error, startedAt);
-          router.doubt(this.#slot, address);
+          router.doubt(this.#slot, address, error);
         }
         const pauseMs = fault.mayHaveRun && this.#manner.lane === "writes" ? undefined : this.#pauseAfter(error);
         if (pauseMs === undefined) throw target === undefined ? explain(error, this.#keys) : error;

@@ -25,6 +25,8 @@ export interface Adapter {
   locate(slot: number): string | undefined;
   /** Has the user's client find that out. */
   discover(slot: number): Promise<unknown>;
+  /** Outside a cluster: the address may no longer be the primary's. A library that asks Sentinel anew needs none. */
+  doubt?(error: unknown): void;
   /** The cluster's nodes. It is asked only when one of them is in doubt. */
   addresses(): string[];
   /** Applies the user's address map to an address from a redirect. */

@@ -21,7 +21,7 @@ interface Options extends Endpoint {
   retryStrategy?: unknown;
   tls?: object;
   enableTLSForSentinelMode?: boolean;
-  sentinels?: unknown;
+  sentinels?: unknown[] | null;
   sentinelCommandTimeout?: number;
   natMap?: AddressMap | null;
   redisOptions?: Options;
@@ -83,6 +83,8 @@ export class IoredisAdapter implements Adapter {
   #template: Redis | undefined;
   /** The Sentinels that the client was made with are out of reach. It may know others, which it does not show. */
   #hasLostSentinels = false;
+  /** ioredis waits for each Sentinel for longer than a renewal can, so after a silence another is asked first. */
+  #firstSentinel = 0;
   #refreshedAt = -Infinity;
 
   constructor(client: IoredisClient) {
@@ -141,16 +143,18 @@ export class IoredisAdapter implements Adapter {
     const template = this.#nodes().find(({ options }) => addressOf(options) === address) ?? this.#template;
     if (!template) throw new Error("the cluster has no known node");
     const direct = this.#hasLostSentinels ? primaryOf(template) : undefined;
+    const [{ sentinels }, first] = [template.options, this.#firstSentinel];
     const redis = template.duplicate({
       ...PLAIN,
       ...endpointOf(address),
+      sentinels: sentinels?.map((_, at) => sentinels[(at + first) % sentinels.length]),
       ...direct,
       db: database,
       // Or else one Sentinel that hangs would use up every attempt to connect.
       sentinelCommandTimeout: template.options.sentinelCommandTimeout ?? SENTINEL_TIMEOUT_MS,
     });
-    let wasReady = false;
-    redis.once("ready", () => (wasReady = true));
+    let [wasReady, hasFailed] = [false, false];
+    redis.once("ready", () => (wasReady = true)).once("error", () => (hasFailed = true));
     redis.on("error", onBreak).on("end", () => onBreak(new Error("the connection has closed")));
     return {
       ready: redis.connect().then(() => redis.stream?.unref()),
@@ -164,7 +168,8 @@ export class IoredisAdapter implements Adapter {
       close: () => {
         // After a failure to connect, the next connection goes the other way. Sentinel is also asked again after a direct
         // connection that worked, since the user's client can stay on a primary that has been replaced.
-        if ((direct || !wasReady) && template.options.sentinels) this.#hasLostSentinels = !direct;
+        if ((direct || !wasReady) && sentinels) this.#hasLostSentinels = !direct;
+        if (!direct && !wasReady && !hasFailed) this.#firstSentinel = first + 1;
         redis.disconnect();
       },
     };

@@ -1,4 +1,6 @@
 import type { EventEmitter } from "node:events";
+import { LockConnectionError } from "../errors.js";
+import { hasCode } from "../protocol/faults.js";
 import type { Argument, Key } from "../types.js";
 import {
   type Adapter,
@@ -9,6 +11,7 @@ import {
   endpointOf,
   mapAddress,
 } from "./adapter.js";
+import { type Group, Primary } from "./sentinels.js";
 
 /** What is used of node-redis 5 and 6, so that neither its code nor its types need be installed. */
 interface Common {
@@ -21,13 +24,20 @@ interface Subscription {
   dispose(): void;
 }
 
+interface Options {
+  database?: number;
+  disableOfflineQueue?: boolean;
+  credentialsProvider?: { type: string; subscribe?(listener: unknown): Promise<[unknown, Subscription]> };
+  socket?: Endpoint & { socketTimeout?: number; reconnectStrategy?: unknown };
+}
+
+interface GroupOptions extends Group {
+  RESP?: number;
+  sentinelClientOptions?: Options;
+}
+
 interface Single extends Common, EventEmitter {
-  options?: {
-    database?: number;
-    disableOfflineQueue?: boolean;
-    credentialsProvider?: { type: string; subscribe?(listener: unknown): Promise<[unknown, Subscription]> };
-    socket?: Endpoint & { socketTimeout?: number; reconnectStrategy?: unknown };
-  };
+  options?: Options;
   isReady: boolean;
   duplicate(overrides: object): Single;
   connect(): Promise<unknown>;
@@ -48,6 +58,9 @@ interface Cluster extends Common {
 }
 
 interface Sentinel extends Common {
+  _self: Sentinel;
+  duplicate?(): unknown;
+  getSentinelNode(): Endpoint | undefined;
   getMasterNode(): Endpoint | undefined;
   _execute<T>(isReadonly: boolean, task: (client: Single) => Promise<T>): Promise<T>;
 }
@@ -73,7 +86,8 @@ export class NodeRedisAdapter implements Adapter {
   readonly #client: NodeRedisClient;
   /** A cluster or a Sentinel group does not show its settings, but its connection to a node does. */
   #template: Single | undefined;
-  #primary: string | undefined;
+  readonly #primary = new Primary();
+  #isRediscovering = false;
 
   constructor(client: NodeRedisClient) {
     this.isCluster = "slots" in client;
@@ -106,9 +120,18 @@ export class NodeRedisAdapter implements Adapter {
       return addressIn(node);
     }
     if (!("getMasterNode" in client)) return "";
-    const primary = client.getMasterNode();
-    if (primary) this.#primary = addressOf(primary);
-    return this.#template && this.#primary;
+    this.#primary.follow(client.getMasterNode());
+    return this.#template && this.#primary.address;
+  }
+
+  doubt(error: unknown): void {
+    const [client, template] = [this.#client, this.#template];
+    if (!("getMasterNode" in client) || !template) return;
+    const group = settingsOf(client);
+    if (!group) return void this.#rediscover(client, error);
+    const unset = Object.fromEntries(Object.keys(template.options ?? {}).map((name) => [name, undefined]));
+    const options = { ...unset, RESP: group.RESP, ...group.sentinelClientOptions };
+    this.#primary.ask(group, client.getSentinelNode(), (address) => connect(template, options, address, () => undefined));
   }
 
   async discover(slot: number): Promise<void> {
@@ -117,6 +140,18 @@ export class NodeRedisAdapter implements Adapter {
     if (!("slots" in client)) return;
     const node = client.slots[slot]?.master;
     if (node) await client.nodeClient(node);
+  }
+
+  /** The user's commands wait for this, so it is only for a failure that they would have met too. */
+  async #rediscover(client: Sentinel, error: unknown): Promise<void> {
+    if (this.#isRediscovering || !client.isOpen) return;
+    if (!(error instanceof LockConnectionError) && !hasCode(error, "READONLY")) return;
+    this.#isRediscovering = true;
+    let tries = 0;
+    // node-redis answers this error by asking Sentinel again, and then runs the task once more.
+    const task = (): Promise<void> => (tries++ === 0 ? Promise.reject(new Error("READONLY")) : Promise.resolve());
+    await client._execute(false, task).catch(() => undefined);
+    this.#isRediscovering = false;
   }
 
   addresses(): string[] {
@@ -131,28 +166,7 @@ export class NodeRedisAdapter implements Adapter {
   open(address: string, database: number, onBreak: (error: unknown) => void): Connection {
     const template = this.#template;
     if (!template) throw new Error("the client has no known node");
-    const { credentialsProvider, unsubscribe } = withOwnSubscription(template);
-    const client = template.duplicate({
-      ...PLAIN,
-      credentialsProvider,
-      ...(template === this.#client && { database }),
-      socket: {
-        ...template.options?.socket,
-        ...endpointOf(address),
-        reconnectStrategy: false,
-        socketTimeout: undefined,
-      },
-    });
-    client.on("error", onBreak).unref();
-    return {
-      ready: client.connect(),
-      send: (name, args) => client.sendCommand([name, ...args]),
-      isUp: () => client.isReady,
-      close: () => {
-        unsubscribe();
-        if (client.isOpen) client.destroy();
-      },
-    };
+    return connect(template, { ...template.options, ...(template === this.#client && { database }) }, address, onBreak);
   }
 
   /** As with `sendCommand`, which applies no prefix. */
@@ -161,14 +175,41 @@ export class NodeRedisAdapter implements Adapter {
   }
 }
 
+/** `options` take the place of the template's. */
+function connect(template: Single, options: Options, address: string, onBreak: (error: unknown) => void): Connection {
+  const { credentialsProvider, unsubscribe } = withOwnSubscription(options);
+  const client = template.duplicate({
+    ...options,
+    ...PLAIN,
+    credentialsProvider,
+    socket: { ...options.socket, ...endpointOf(address), reconnectStrategy: false, socketTimeout: undefined },
+  });
+  client.on("error", onBreak).unref();
+  return {
+    ready: client.connect(),
+    send: (name, args) => client.sendCommand([name, ...args]),
+    isUp: () => client.isReady,
+    close: () => {
+      unsubscribe();
+      if (client.isOpen) client.destroy();
+    },
+  };
+}
+
+/** A Sentinel client hides its settings, but `duplicate` passes them to its class. node-redis 5 has no such method. */
+function settingsOf({ _self }: Sentinel): GroupOptions | undefined {
+  const standIn = Object.assign(Object.create({ constructor: Object }) as object, { _self });
+  return _self.duplicate?.call(standIn) as GroupOptions | undefined;
+}
+
 function addressIn(node: ClusterNode | undefined): string | undefined {
   const endpoint = node?.client?.options?.socket;
   return endpoint && addressOf(endpoint);
 }
 
 /** node-redis ends a subscription to streaming credentials only if it is closed while it is still connected. */
-function withOwnSubscription({ options }: Single): { credentialsProvider: unknown; unsubscribe: () => void } {
-  const theirs = options?.credentialsProvider;
+function withOwnSubscription(options: Options): { credentialsProvider: unknown; unsubscribe: () => void } {
+  const theirs = options.credentialsProvider;
   let subscription: Subscription | undefined;
   let isOver = false;
   const unsubscribe = (): void => {

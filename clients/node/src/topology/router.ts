@@ -36,8 +36,8 @@ export class Router {
   }
 
   /** That address may no longer serve the slot. Any other node will say where it is now. */
-  doubt(slot: number, address: string): void {
-    if (!this.#adapter.isCluster) return;
+  doubt(slot: number, address: string, error: unknown): void {
+    if (!this.#adapter.isCluster) return this.#adapter.doubt?.(error);
     const others = this.#adapter.addresses().filter((other) => other !== address);
     if (others.length > 0) this.#slots.set(slot, others[this.#turn++ % others.length] as string);
   }

@@ -75,7 +75,10 @@ pub fn config(ask: &Value) -> Result<Config> {
         put(&FAKES, &ask["client"], fake.clone());
         return Ok(fake.config());
     }
-    let config = Config::new(&client)?.prefix(ask["prefix"].as_str().unwrap_or_default());
+    let spare =
+        ask["spare_port"].as_u64().map(|port| (text(&ask["host"]), port as u16).into_connection_info().unwrap());
+    let nodes = [client.get_connection_info().clone()].into_iter().chain(spare);
+    let config = Config::with_nodes(nodes)?.prefix(ask["prefix"].as_str().unwrap_or_default());
     Ok(match ask["service"].as_str() {
         Some(service) if ask["plain_sentinels"] == true => config.sentinel(service, login).plain_sentinels(),
         Some(service) => config.sentinel(service, login),

@@ -5,9 +5,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+import redis.asyncio
 from redis import RedisCluster, exceptions
 from redis.crc import key_slot
 
+from .sentinels import Group
 from .settings import Settings
 
 AnyNode = TypeVar("AnyNode")
@@ -28,10 +30,14 @@ class Router(Generic[AnyNode]):
         return self._source.connection_kwargs.get("retry")
 
     def node_for(self, keys: tuple[bytes, ...]) -> AnyNode:
-        pool = self._source
-        return self.nodes.get(None) or self.nodes.setdefault(
-            None, self._make_node(lambda: Settings.copy(pool.connection_class, pool.connection_kwargs))
-        )
+        return self.nodes.get(None) or self.nodes.setdefault(None, self._only_node())
+
+    def _only_node(self) -> AnyNode:
+        pool, ours = self._source, {}
+        if hasattr(pool, "sentinel_manager"):
+            is_async = isinstance(pool, redis.asyncio.ConnectionPool)
+            ours["connection_pool"] = Group(pool.connection_kwargs["connection_pool"], is_async)
+        return self._make_node(lambda: Settings.copy(pool.connection_class, pool.connection_kwargs | ours))
 
     def redirect(self, node: AnyNode, error: Exception) -> AnyNode | None:
         """Where MOVED or ASK points."""

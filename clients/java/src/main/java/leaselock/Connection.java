@@ -29,7 +29,7 @@ final class Connection {
     }
 
     private final Loop loop;
-    private final RedisURI uri;
+    private final Address address;
     /** The most bytes that may be unanswered, unless one command is larger. */
     private final long window;
     private final Queue<Exchange> unsent = new ArrayDeque<>();
@@ -37,6 +37,7 @@ final class Connection {
     private StatefulRedisConnection<String, String> socket;
     /** Stands for the attempt to connect that is under way. */
     private Object connecting;
+    private RedisURI tried;
     /** The next command, which does not fit the window yet. */
     private Sent heldBack;
     private boolean isGreeted;
@@ -46,9 +47,9 @@ final class Connection {
     private long owedBytes;
     private long silence;
 
-    Connection(Loop loop, RedisURI uri, long window) {
+    Connection(Loop loop, Address address, long window) {
         this.loop = loop;
-        this.uri = uri;
+        this.address = address;
         this.window = window;
     }
 
@@ -113,7 +114,8 @@ final class Connection {
         } else if (socket == null && connecting == null && !unsent.isEmpty()) {
             Object attempt = new Object();
             connecting = attempt;
-            loop.connect(uri).whenComplete((opened, error) -> connected(attempt, opened, error));
+            tried = address.uri();
+            loop.connect(tried).whenComplete((opened, error) -> connected(attempt, opened, error));
         }
         while (isGreeted && !isRetired && (heldBack != null || !unsent.isEmpty())) {
             Sent next = heldBack == null ? prepare(unsent.remove()) : heldBack;
@@ -181,6 +183,9 @@ final class Connection {
         if (isDead) {
             String why = "the server did not answer in " + silent / Time.MS + " ms";
             List<Exchange> waiting = takeAll(unsent);
+            if (connecting != null) {
+                address.passOver(tried);
+            }
             connecting = null;
             silence = 0;
             drop(new Failure(Failure.SILENT, why, null));
@@ -196,7 +201,7 @@ final class Connection {
     private final class Greeting implements Exchange {
         @Override
         public long patience() {
-            return uri.getTimeout().toNanos();
+            return tried.getTimeout().toNanos();
         }
 
         @Override

@@ -19,10 +19,11 @@ final class Node {
     Node(Loop loop, RedisURI uri) {
         this.uri = uri;
         timeout = uri.getTimeout().toNanos();
-        ordinary = new Connection(loop, uri, Long.MAX_VALUE);
-        urgent = new Connection(loop, uri, Long.MAX_VALUE);
-        writes = new Connection(loop, uri, WRITES_BYTES);
-        inbox = new Inbox(new Connection(loop, uri, Long.MAX_VALUE), this::retire);
+        Address address = new Address(uri);
+        ordinary = new Connection(loop, address, Long.MAX_VALUE);
+        urgent = new Connection(loop, address, Long.MAX_VALUE);
+        writes = new Connection(loop, address, WRITES_BYTES);
+        inbox = new Inbox(new Connection(loop, address, Long.MAX_VALUE), this::retire);
     }
 
     /** Renewals and releases borrow the ordinary connection while it is idle, so that most clients need only one. */

@@ -5,7 +5,6 @@ import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import java.nio.charset.StandardCharsets;
-import java.time.Duration;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
@@ -18,8 +17,6 @@ import java.util.stream.Stream;
  * alone: when a node is in doubt, the request goes to another, which names the right one.
  */
 final class Router {
-    private static final Duration DEFAULT_TIMEOUT = Duration.ofSeconds(5);
-
     private final Loop loop;
     /** The user's URI. Every node gets its settings, since the map of the slots and a redirect give only an address. */
     private final RedisURI settings;
@@ -32,7 +29,7 @@ final class Router {
 
     Router(Loop loop, RedisURI uri) {
         this.loop = loop;
-        settings = copy(uri);
+        settings = Address.copy(uri);
         cluster = null;
         bySlot = new Node[] {new Node(loop, settings)};
     }
@@ -40,7 +37,7 @@ final class Router {
     Router(Loop loop, RedisURI uri, RedisClusterClient cluster) {
         this.loop = loop;
         this.cluster = cluster;
-        settings = copy(uri);
+        settings = Address.copy(uri);
         // Lettuce's cluster client is always in this database, whatever its URI says.
         settings.setDatabase(0);
         bySlot = new Node[SlotHash.SLOT_COUNT];
@@ -100,22 +97,5 @@ final class Router {
     private Node nodeAt(String host, int port) {
         return nodes.computeIfAbsent(host + ":" + port,
                 address -> new Node(loop, RedisURI.builder(settings).withHost(host).withPort(port).build()));
-    }
-
-    /** Lettuce's default timeout of a minute is longer than a lease, so it counts as none. */
-    private static RedisURI copy(RedisURI uri) {
-        Duration timeout = uri.getTimeout();
-        boolean isUnset = timeout.isZero() || timeout.equals(RedisURI.DEFAULT_TIMEOUT_DURATION);
-        RedisURI.Builder builder = RedisURI.builder(uri).withTimeout(isUnset ? DEFAULT_TIMEOUT : timeout);
-        if (!uri.getSentinels().isEmpty()) {
-            builder.withSentinelMasterId(uri.getSentinelMasterId());
-            uri.getSentinels().forEach(sentinel -> builder.withSentinel(copy(sentinel)));
-        }
-        RedisURI copy = builder.build();
-        // The builder gives the Sentinels the primary's TLS settings.
-        for (int i = 0; i < uri.getSentinels().size(); i++) {
-            copy.getSentinels().get(i).applySsl(uri.getSentinels().get(i));
-        }
-        return copy;
     }
 }

@@ -73,7 +73,8 @@ public final class Driver {
             Integer weight, boolean seats, String meta, @SerializedName("min_hold") Long minHold,
             @SerializedName("max_hold") Long maxHold, boolean keepalive, boolean legacy, boolean reentrant,
             String inside, boolean now, List<String> command, String key, long after, Long timeout,
-            String token, String fake, boolean detached, @SerializedName("plain_sentinels") boolean plainSentinels) { }
+            String token, String fake, boolean detached, @SerializedName("plain_sentinels") boolean plainSentinels,
+            @SerializedName("spare_port") int sparePort) { }
 
     private Driver() { }
 
@@ -195,6 +196,9 @@ public final class Driver {
         RedisURI.Builder address = request.mode.equals("sentinel")
                 ? RedisURI.Builder.sentinel(request.host, request.port, request.service)
                 : RedisURI.Builder.redis(request.host, request.port);
+        if (request.sparePort != 0) {
+            address.withSentinel(request.host, request.sparePort);
+        }
         if (request.password != null) {
             address.withAuthentication(request.username, request.password);
         }
