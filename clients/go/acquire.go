@@ -45,6 +45,7 @@ func (l *Locks) enter(ctx, parent context.Context, keys []string, options []Opti
 	if err != nil {
 		return nil, err
 	}
+	isPatient := ctx.Done() == nil
 	ctx, finish := l.request(ctx)
 	defer finish()
 	if ctx.Err() != nil {
@@ -57,7 +58,7 @@ func (l *Locks) enter(ctx, parent context.Context, keys []string, options []Opti
 		}
 	}
 	t.Owner = rand.Text()
-	call := &link.Call{Key: t.Keys[0], Kind: link.Try, Until: clock.Now().Add(t.wait), Binds: t.KeepAlive}
+	call := &link.Call{Key: t.Keys[0], Kind: link.Try, Until: clock.Now().Add(t.wait), Binds: t.KeepAlive, IsPatient: isPatient}
 	_, observed := l.observe(ctx, "wait", t.Keys)
 	granted, mayHold, err := l.obtain(ctx, call, &t.Claim, outer.ownersBut(nil))
 	observed(outcomeOf(err))

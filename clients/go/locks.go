@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,9 +24,7 @@ type Locks struct {
 	logger  *slog.Logger
 	observe Observer
 
-	// The cause of open is ErrClosed.
-	open  context.Context
-	close context.CancelCauseFunc
+	isClosed atomic.Bool
 
 	mutex  sync.Mutex
 	grants map[*grant]bool
@@ -36,7 +35,9 @@ type Locks struct {
 
 // A chore is something that closing waits for.
 type chore struct {
-	done chan struct{}
+	// Closing calls cancel.
+	cancel context.CancelCauseFunc
+	done   chan struct{}
 	// hasFailed is set before done closes.
 	hasFailed bool
 }
@@ -50,7 +51,6 @@ func New(client redis.UniversalClient, settings ...Setting) *Locks {
 // NewOn is for the package leaselocktest.
 func NewOn(servers link.Servers, settings ...Setting) *Locks {
 	l := &Locks{servers: servers, observe: observeNothing, grants: map[*grant]bool{}, chores: map[*chore]bool{}}
-	l.open, l.close = context.WithCancelCause(context.Background())
 	for _, setting := range settings {
 		setting(l)
 	}
@@ -95,8 +95,11 @@ func (l *Locks) AcquireAll(ctx context.Context, keys []string, options ...Option
 // to lapse, and Close fails. The go-redis client stays open.
 func (l *Locks) Close(ctx context.Context) error {
 	start, own := clock.Now(), outerGrants(ctx)
-	l.close(ErrClosed)
-	grants, _ := l.underWay()
+	l.isClosed.Store(true)
+	grants, chores := l.underWay()
+	for _, c := range chores {
+		c.cancel(ErrClosed)
+	}
 	for _, g := range grants {
 		timeout := g.claim.TTL
 		if deadline, ok := ctx.Deadline(); ok {
@@ -147,10 +150,10 @@ func (l *Locks) underWay() (grants []*grant, chores []*chore) {
 	return grants, chores
 }
 
-func (l *Locks) beginChore() *chore {
+func (l *Locks) beginChore(cancel context.CancelCauseFunc) *chore {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	c := &chore{done: make(chan struct{})}
+	c := &chore{cancel: cancel, done: make(chan struct{})}
 	l.chores[c] = true
 	return c
 }
@@ -165,14 +168,12 @@ func (l *Locks) endChore(c *chore) {
 
 // request gives a context that closing cancels, and a function to call at the request's end.
 func (l *Locks) request(ctx context.Context) (context.Context, func()) {
-	c := l.beginChore()
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(l.open, func() { cancel(ErrClosed) })
-	if l.open.Err() != nil {
+	c := l.beginChore(cancel)
+	if l.isClosed.Load() {
 		cancel(ErrClosed)
 	}
 	return ctx, func() {
-		stop()
 		cancel(nil)
 		l.endChore(c)
 	}
@@ -182,7 +183,7 @@ func (l *Locks) request(ctx context.Context) (context.Context, func()) {
 func (l *Locks) keep(g *grant) error {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if l.open.Err() != nil {
+	if l.isClosed.Load() {
 		return ErrClosed
 	}
 	l.grants[g] = true
@@ -204,7 +205,7 @@ func (l *Locks) forget(g *grant) {
 func (l *Locks) disconnectIfUnused() {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if l.open.Err() != nil && len(l.grants)+len(l.chores) == 0 {
+	if l.isClosed.Load() && len(l.grants)+len(l.chores) == 0 {
 		if l.stopWatching != nil {
 			l.stopWatching()
 		}

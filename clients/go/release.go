@@ -51,7 +51,7 @@ func (r *release) send() (isSure, isWhole bool, err error) {
 
 // retryInBackground calls first before anything is sent.
 func (r *release) retryInBackground(first func()) {
-	c := r.locks.beginChore()
+	c := r.locks.beginChore(func(error) {})
 	go func() {
 		defer r.locks.endChore(c)
 		first()

@@ -57,6 +57,8 @@ type Call struct {
 	// Binds says to keep the Ticket of the last send that may have run, which the caller must then return.
 	Binds  bool
 	Ticket *Ticket
+	// IsPatient says that only the client's closing can end ctx, and that waits for a request on its way anyhow.
+	IsPatient bool
 
 	SentAt clock.Moment
 	// IsUnsure says that some send may have run although its reply never came.
@@ -171,7 +173,8 @@ func (c *Call) sendOnce(ctx context.Context, target *node, command Command, isAs
 }
 
 func (c *Call) exchange(ctx context.Context, target *node, send *request) (any, *protocol.Failure) {
-	if lane := target.lane(c.Kind); ctx.Done() == nil {
+	lane := target.lane(c.Kind)
+	if isOpen, _ := lane.state(); ctx.Done() == nil || (c.IsPatient && isOpen && ctx.Err() == nil) {
 		lane.carry(send)
 	} else {
 		lane.submit(send)

@@ -55,6 +55,7 @@ type lane struct {
 	queue  []*request
 	client *redis.Client
 	usedAt clock.Moment
+	limit  timeLimit
 	// isStale says that the connection is to close once it has its replies.
 	isBusy, isStale bool
 }
@@ -215,8 +216,7 @@ func (l *lane) exchange(batch []*request) *protocol.Failure {
 	if failure != nil {
 		return failure.Unsent()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
+	ctx := l.limit.of(patience)
 	pipeline, commands, sentAt := client.Pipeline(), make([]*redis.Cmd, len(batch)), clock.Now()
 	for i, r := range batch {
 		if r.isAsking {
@@ -296,7 +296,7 @@ func oneConnection(user *redis.Options) *redis.Options {
 	return &redis.Options{
 		Network:                      user.Network,
 		Addr:                         user.Addr,
-		Dialer:                       user.Dialer,
+		Dialer:                       dialerOf(user),
 		OnConnect:                    user.OnConnect,
 		TLSConfig:                    user.TLSConfig,
 		ClientName:                   user.ClientName,

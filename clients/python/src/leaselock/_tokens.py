@@ -1,14 +1,13 @@
 """The meaning of redis-py's Lock: a name, a token, and a timeout that only its user extends."""
 
 import math
-import uuid
 from collections.abc import Callable
 from typing import Any
 
 from redis.exceptions import LockError, LockNotOwnedError
 
 from ._driver.call import Call
-from ._driver.claim import RELEASE_WAIT_S, Claim
+from ._driver.claim import RELEASE_WAIT_S, Claim, new_owner
 from ._driver.entry import Entry
 from ._driver.grant import Grant
 from ._driver.hub import Hub
@@ -47,7 +46,7 @@ class TokenLock:
         wait = lock.blocking_timeout if blocking_timeout is None else blocking_timeout
         if not (lock.blocking if blocking is None else blocking):
             wait = 0
-        owner = uuid.uuid4().hex.encode() if token is None else bytes(self._hub.encoder.encode(token))
+        owner = new_owner() if token is None else bytes(self._hub.encoder.encode(token))
         if not await self.take(owner, math.inf if wait is None else max(wait, 0), unique=token is None):
             return False
         lock.local.token = owner
@@ -61,7 +60,7 @@ class TokenLock:
             if not unique:
                 # Another caller may have the same token. Then NX keeps us out, but makes a resend unsafe; and an entry
                 # of our own lets us release, however late, without ending that caller's hold.
-                call.once, claim.entry = True, ("ENTRY", uuid.uuid4().hex)
+                call.once, claim.entry = True, ("ENTRY", new_owner())
             try:
                 reply, deadline = await claim.acquire(call, (b"LEGACY",) if unique else (b"LEGACY", b"NX"), (), False)
                 break

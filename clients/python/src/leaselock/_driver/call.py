@@ -121,7 +121,11 @@ class Call:
         # This stands if the caller is interrupted before the reply.
         was_unsure, self.unsure = self.unsure, True
         self.sent_at = now()
-        reply = (await node.lanes.exchange(self._lane, ASKING + data if asking else data, 1 + asking, wait))[-1]
+        lane = self._lane
+        # Under contention, a release then shares one write with the next wait. With an inbox, nothing blocks that lane.
+        if lane is Lane.RELEASES and node.lanes.is_gathering() and node.has_inbox:
+            lane = Lane.ORDINARY
+        reply = (await node.lanes.exchange(lane, ASKING + data if asking else data, 1 + asking, wait))[-1]
         self.unsure = was_unsure
         if isinstance(reply, Exception):
             raise reply

@@ -1,5 +1,6 @@
 """One owner's commands on its keys: acquiring, and leaving nothing behind."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from .runtime import Lane, log, now
 
 RELEASE_WAIT_S = 2.0
 _STRAY_S = 1.0  # for an acquire that got no reply to arrive after all
+
+
+def new_owner() -> bytes:
+    return secrets.token_hex(16).encode()
 
 
 class Claim:

@@ -57,6 +57,9 @@ class Lanes(Protocol):
     def is_idle(self) -> bool:
         """Whether an ordinary request would have a connection to itself."""
 
+    def is_gathering(self) -> bool:
+        """Whether an ordinary request would go out with the next write, behind a few others at most."""
+
     async def exchange(self, lane: Lane, data: bytes, count: int, patience: float) -> list[Any]: ...
 
     def disconnect(self) -> None:

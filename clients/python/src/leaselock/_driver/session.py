@@ -1,6 +1,5 @@
 """What one `Locks` has under way, and which holds each caller is inside."""
 
-import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from .._protocol.token import Token
 from ..errors import LockClosedError
 from . import passing
 from .call import Call
-from .claim import RELEASE_WAIT_S, Claim
+from .claim import RELEASE_WAIT_S, Claim, new_owner
 from .entry import Entry
 from .grant import Grant
 from .hub import Hub
@@ -157,10 +156,6 @@ class Session:
         if not names:
             raise ValueError("keys must name at least one lock")
         return tuple(dict.fromkeys(prefix + encode(name) for name in names))
-
-
-def new_owner() -> bytes:
-    return str(uuid.uuid4()).encode()
 
 
 def _outer_grants(hub: Hub) -> list[Grant]:

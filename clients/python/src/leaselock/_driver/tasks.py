@@ -20,6 +20,7 @@ from .runtime import Lane
 _TICK_S = 0.1
 _BATCH_BYTES = 256 * 1024
 _WRITES_BYTES = 8 * 1024  # Valkey stalls on a longer pipeline behind a command that waits for replicas.
+_FEW = 8
 _NO_MUTEX = nullcontext()
 
 _running: set[asyncio.Task[object]] = set()  # An event loop refers to its tasks only weakly.
@@ -128,6 +129,9 @@ class _Pipeline:
         self._tasks, self._once = tasks, lane is Lane.WRITES
         self._queue: deque[_Request] = deque()
 
+    def is_gathering(self) -> bool:
+        return self.link.is_open and len(self._queue) < _FEW
+
     def submit(self, data: bytes, count: int, patience: float) -> asyncio.Future[list[Any]]:
         answer: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
         self._queue.append(_Request(data, count, patience, answer))
@@ -186,6 +190,9 @@ class _Lanes:
 
     def is_idle(self) -> bool:
         return not self._pipelines[Lane.ORDINARY].is_busy
+
+    def is_gathering(self) -> bool:
+        return self._pipelines[Lane.ORDINARY].is_gathering()
 
     async def exchange(self, lane: Lane, data: bytes, count: int, patience: float) -> list[Any]:
         return await self._pipelines[lane].submit(data, count, patience)

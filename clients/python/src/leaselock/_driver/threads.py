@@ -59,18 +59,22 @@ class _Wire:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._connection: Any = None
+        self._patience = 0.0
 
     async def connect(self, patience: float) -> None:
+        self._patience = patience
         self._connection = self._settings.connection(Retry(NoBackoff(), 0), patience, patience)
         # Only an explicit connect asks Sentinel where the primary is.
         self._connection.connect()
 
     async def exchange(self, data: bytes, count: int, patience: float) -> list[Any]:
         connection, started_at, replies = self._connection, now(), []
+        # The send still has the last exchange's time limit.
+        least, self._patience = min(patience, self._patience), patience
         try:
             connection.send_packed_command([data], check_health=False)
-            if patience != connection.socket_timeout and not connection.can_read(patience):
-                raise exceptions.TimeoutError("Timeout talking to the server")
+            # The public way, `can_read`, costs two more system calls for each reply.
+            connection._sock.settimeout(patience)
             for _ in range(count):
                 try:
                     replies.append(connection.read_response(disconnect_on_error=False))
@@ -78,15 +82,12 @@ class _Wire:
                     # redis-py raises LOADING and NOAUTH as other errors, and cannot read on after those.
                     replies.append(error.with_traceback(None))
         except (exceptions.TimeoutError, exceptions.ConnectionError) as error:
-            # redis-py takes the TimeoutError of an alarm's handler for its socket's, and `can_read` even drops it.
+            # redis-py takes the TimeoutError of an alarm's handler for its socket's.
             cause = error.__context__
             while isinstance(cause, exceptions.RedisError):
                 cause = cause.__context__
-            if now() - started_at < min(patience, connection.socket_timeout) * 0.9:
-                if isinstance(cause, TimeoutError) and cause.errno is None:
-                    raise cause from None
-                if isinstance(error, exceptions.TimeoutError) and not cause:
-                    raise TimeoutError("a signal handler ended the wait") from None
+            if isinstance(cause, TimeoutError) and cause.errno is None and now() - started_at < least * 0.9:
+                raise cause from None
             raise
         return replies
 
@@ -116,6 +117,9 @@ class _Lanes:
 
     def is_idle(self) -> bool:
         return not (self._slots[0].is_busy and self._slots[1].is_busy)
+
+    def is_gathering(self) -> bool:
+        return False
 
     async def exchange(self, lane: Lane, data: bytes, count: int, patience: float) -> list[Any]:
         own, asked_at, slot = self._own[lane], now(), self._slots[0]

@@ -14,6 +14,7 @@ final class Futures {
 
     /** An interrupt cancels the operation, unless its result has come: that must not be dropped. */
     static <T> T await(CompletableFuture<T> future) throws InterruptedException {
+        Parking.begin(future);
         try {
             return future.get();
         } catch (ExecutionException failed) {
@@ -24,14 +25,19 @@ final class Futures {
             }
             Thread.currentThread().interrupt();
             return join(future);
+        } finally {
+            Parking.end();
         }
     }
 
     static <T> T join(CompletableFuture<T> future) {
+        Parking.begin(future);
         try {
             return future.join();
         } catch (CompletionException failed) {
             throw forCaller(failed.getCause());
+        } finally {
+            Parking.end();
         }
     }
 
