@@ -213,7 +213,7 @@ export class Grant implements Item {
   async #renew(at: number): Promise<void> {
     const { claim, lease } = this;
     const fence = this.#knownFence;
-    const words = [...fenced(fence), ...(lease.keepAlive ? ["KEEPALIVE"] : [])];
+    const words = lease.keepAlive ? [...fenced(fence), "KEEPALIVE"] : fenced(fence);
     const command = claim.command("RENEW", claim.owner, lease.ttlMs, "UPTO", ...words);
     const call = (this.#renewal = new Call(claim.hub, claim.keys, 0, { lane: "urgent", leftMs: lease.timeLeft(at) }));
     try {

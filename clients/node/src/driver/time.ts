@@ -3,6 +3,10 @@
 const TICK_MS = 10;
 /** Timers stand still while the machine sleeps, so none is longer than this. */
 const NAP_MS = 1000;
+/** More reviews at once would block the event loop, and their requests would live long enough to be costly garbage. */
+const MOST_A_TURN = 32;
+/** That limit does not hold for reviews that are this late, so a busy event loop cannot fall behind. */
+const OVERDUE_MS = 100;
 /** A smaller difference between the two clocks is rounding or drift. */
 const LEAST_SLEEP_MS = 100;
 
@@ -11,10 +15,11 @@ let sleptMs = 0;
 
 /** Node's monotonic clock stops while the machine sleeps, and a lease does not. The wall clock's jump shows for how long. */
 export function now(): number {
-  const [before, wall, steady] = [performance.now(), Date.now(), performance.now()];
-  const jumpMs = wall - steady - wallLead;
+  const steady = performance.now();
+  const jumpMs = Date.now() - steady - wallLead;
   // A pause between the readings would pass for a jump.
-  if (Math.abs(jumpMs) > LEAST_SLEEP_MS && steady - before < 1) {
+  if (Math.abs(jumpMs) > LEAST_SLEEP_MS) {
+    if (performance.now() - steady >= 1) return now();
     wallLead += jumpMs;
     sleptMs += Math.max(0, jumpMs);
   }
@@ -66,16 +71,21 @@ class Agenda {
   /** An item that is reviewed plans or drops itself. */
   #wake(): void {
     const present = now();
-    let next = Infinity;
+    let [next, room] = [Infinity, MOST_A_TURN];
     this.#wakeAt = Infinity;
     for (const [tick, bucket] of [...this.#buckets]) {
-      if (tick > present && bucket.size > 0) {
-        next = Math.min(next, tick);
-      } else if (this.#buckets.delete(tick)) {
-        for (const item of [...bucket]) item.review(present);
+      // A review can plan its item anew, or another one, so only those that are here now count.
+      let left = tick <= present ? bucket.size : 0;
+      for (const item of bucket) {
+        if (left-- === 0 || (room-- <= 0 && present < tick + OVERDUE_MS)) break;
+        this.drop(item);
+        item.review(present);
       }
+      if (bucket.size > 0) next = Math.min(next, tick);
+      else this.#buckets.delete(tick);
     }
-    if (next < Infinity) this.#wakeBy(next, present);
+    if (next <= present) setImmediate(() => this.#wake());
+    else if (next < Infinity) this.#wakeBy(next, present);
     if (this.#count === 0) this.#timer?.unref();
   }
 }
