@@ -1,7 +1,5 @@
 //! A connection light enough that one thread drives thousands.
 
-use std::io::Write;
-
 use redis_protocol::resp2::decode::decode;
 use redis_protocol::resp2::types::OwnedFrame;
 use testkit::{Reply, Server};
@@ -65,11 +63,18 @@ impl Connection {
     }
 
     pub async fn send(&mut self, lines: impl IntoIterator<Item = &str>) {
-        let mut output = Vec::with_capacity(256);
+        // The clients can share a core with the server, so this must cost little beside it.
+        let (mut output, mut words, mut digits) =
+            (Vec::with_capacity(256), Vec::with_capacity(16), itoa::Buffer::new());
         for line in lines {
-            write!(output, "*{}\r\n", line.split_ascii_whitespace().count()).expect("memory");
-            for word in line.split_ascii_whitespace() {
-                write!(output, "${}\r\n{word}\r\n", word.len()).expect("memory");
+            words.extend(line.split_ascii_whitespace());
+            for part in ["*", digits.format(words.len()), "\r\n"] {
+                output.extend_from_slice(part.as_bytes());
+            }
+            for word in words.drain(..) {
+                for part in ["$", digits.format(word.len()), "\r\n", word, "\r\n"] {
+                    output.extend_from_slice(part.as_bytes());
+                }
             }
         }
         self.stream.write_all(&output).await.expect("the server takes commands");

@@ -68,10 +68,7 @@ func (l *lane) state() (isOpen, isIdle bool) {
 
 func (l *lane) submit(r *request) {
 	if l.enqueue(r) {
-		go func() {
-			growStack()
-			l.flush(l.take(nil))
-		}()
+		go func() { l.flush(l.take(nil)) }()
 	}
 }
 
@@ -122,7 +119,9 @@ func (l *lane) closeLocked() {
 	l.client, l.isStale = nil, false
 }
 
+// flush has a goroutine of its own.
 func (l *lane) flush(batch []*request) {
+	growStack()
 	for len(batch) > 0 {
 		batch = l.send(batch)
 	}

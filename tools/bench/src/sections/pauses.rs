@@ -45,11 +45,11 @@ pub async fn measure(lab: &Lab, report: &mut Report) {
     rows.push(row(holds, "Redis's own work: it expires # locks", keys_lapse(&ours(), holds, acquire).await));
     rows.push(row(holds, "Redis's own work: it expires # strings", keys_lapse(&rival(), holds, Step::set_nx).await));
     rows.push(row(readers, "Redis's own work: # BLPOP clients wake", poppers_wake(&rival(), readers).await));
-    rows.push(row(
-        wide,
-        "Redis's own work: # BLPOP clients of 1,024 keys disconnect",
-        wide_poppers_leave(&rival(), wide).await,
-    ));
+    for width in [64, 1024] {
+        let label = format!("Redis's own work: # BLPOP clients of {} keys disconnect", number(width as f64, 0));
+        rows.push(row(wide, &label, wide_poppers_leave(&rival(), wide, width).await));
+    }
+    rows.push(row(wide, "Redis's own work: # idle clients disconnect", idlers_leave(&rival(), wide).await));
     rows.push(row(0, "nothing happens for a second", idle(&ours()).await));
     report.tables.push(Table::new("A crowd", &[("longest pause, ms", 1)], rows));
 }
@@ -114,9 +114,19 @@ async fn wide_waiters(server: &Server, count: usize, width: usize, wakes: bool) 
     }
 }
 
-async fn wide_poppers_leave(server: &Server, count: usize) -> f64 {
-    let keys = many_keys(1024);
+async fn wide_poppers_leave(server: &Server, count: usize, width: usize) -> f64 {
+    let keys = many_keys(width);
     leave(server, (0..count).map(|_| pop(&keys)), nobody_waits).await
+}
+
+async fn idlers_leave(server: &Server, count: usize) -> f64 {
+    let mut probe = Connection::open(server).await;
+    let mut idlers = Vec::new();
+    for _ in 0..count {
+        idlers.push(Connection::open(server).await);
+    }
+    drop(idlers);
+    longest_pause_ms(&mut probe, |info| info.contains("\nconnected_clients:1\r")).await
 }
 
 fn many_keys(count: usize) -> String {
