@@ -123,7 +123,7 @@ class Call:
         self.sent_at = now()
         lane = self._lane
         # Under contention, a release then shares one write with the next wait. With an inbox, nothing blocks that lane.
-        if lane is Lane.RELEASES and node.lanes.is_gathering() and node.has_inbox:
+        if lane is Lane.RELEASES and node.has_inbox and node.lanes.is_gathering():
             lane = Lane.ORDINARY
         reply = (await node.lanes.exchange(lane, ASKING + data if asking else data, 1 + asking, wait))[-1]
         self.unsure = was_unsure
