@@ -11,6 +11,9 @@ use tokio::process::{Child, Command};
 use crate::lab::{Lab, Side};
 use crate::referee::Hold;
 
+/// How long after its end a round may still be serving those who wait.
+const ROUND_LIMIT: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Copy)]
 pub enum Language {
     Java,
@@ -75,7 +78,9 @@ impl Driver {
         let (Some(input), Some(output)) = (&mut self.child.stdin, &mut self.child.stdout) else { unreachable!() };
         while answer.trim().is_empty() {
             input.write_all(request.as_bytes()).await.expect("the driver reads");
-            let length = BufReader::new(&mut *output).read_line(&mut answer).await.expect("text");
+            let mut reader = BufReader::new(&mut *output);
+            let line = tokio::time::timeout(window + ROUND_LIMIT, reader.read_line(&mut answer)).await;
+            let length = line.unwrap_or_else(|_| panic!("the driver of {} hangs", self.label)).expect("text");
             assert!(length > 0, "the driver of {} has exited", self.label);
         }
         let numbers: Vec<f64> = answer.split_whitespace().map(|word| word.parse().expect("a number")).collect();

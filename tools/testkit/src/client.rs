@@ -1,5 +1,9 @@
 //! A connection that can send now and read later, as a waiter must.
 
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+
 use crate::{PATIENCE, Reply, wait_until};
 
 pub struct Client {
@@ -97,7 +101,17 @@ impl Client {
 
     /// The next reply, or why the connection gave none.
     pub fn try_read(&mut self) -> redis::RedisResult<Reply> {
-        self.connection.recv_response().map(Reply::from)
+        // A socket with a timeout is not read on after a signal, such as that of a child's end.
+        let is_interrupted = |error: &redis::RedisError| {
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+            cause.and_then(|cause| cause.downcast_ref()).map(io::Error::kind) == Some(io::ErrorKind::Interrupted)
+        };
+        loop {
+            match self.connection.recv_response() {
+                Err(error) if is_interrupted(&error) => {}
+                reply => return reply.map(Reply::from),
+            }
+        }
     }
 
     /// A field of `INFO everything`.

@@ -66,13 +66,22 @@ func choose(ctx context.Context, name, address string) (withLock, error) {
 			KeyMajority:  1, NoLoopTracking: true, KeyValidity: ttl,
 		})
 		return func(key string, work func()) error {
-			_, release, err := locks.WithContext(ctx, key)
-			if err != nil {
-				return err
+			// It can miss a release, and then waits for ever.
+			for {
+				wait, cancel := context.WithCancel(ctx)
+				timer := time.AfterFunc(3*time.Second, cancel)
+				_, release, err := locks.WithContext(wait, key)
+				isInTime := timer.Stop()
+				if err == nil {
+					if isInTime {
+						work()
+					}
+					release()
+				}
+				if cancel(); isInTime {
+					return err
+				}
 			}
-			defer release()
-			work()
-			return nil
 		}, err
 	}
 	return nil, fmt.Errorf("there is no lock named %s", name)

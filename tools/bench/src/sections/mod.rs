@@ -97,9 +97,9 @@ impl Section {
         matches!(self, Self::Instructions | Self::Scaling | Self::Bystanders | Self::Tax)
     }
 
-    /// Counts need only one run. So do the crowds, which measure CPU time over minutes.
+    /// Counts need only one run.
     pub fn is_repeated(self) -> bool {
-        !self.needs_valgrind() && !matches!(self, Self::Memory | Self::Crowds)
+        !self.needs_valgrind() && self != Self::Memory
     }
 
     /// What it needs is installed under the section's name.
