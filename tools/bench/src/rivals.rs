@@ -35,6 +35,16 @@ pub fn installed(path: &str) -> PathBuf {
     project_root().join("target/rivals").join(path)
 }
 
+/// Left to tokio, a child would be reaped through a handler for SIGCHLD. That signal would then break the reads of
+/// `testkit`, whose sockets have timeouts.
+pub fn end(child: &mut Child) {
+    if child.start_kill().is_ok() {
+        while let Ok(None) = child.try_wait() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
 /// One library's lock.
 #[derive(Clone, Copy)]
 pub struct Library {
@@ -48,6 +58,12 @@ pub struct Driver {
     pub label: &'static str,
     child: Child,
     _server: Server,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        end(&mut self.child);
+    }
 }
 
 impl Driver {
@@ -68,7 +84,7 @@ impl Driver {
             Language::Go => &mut command,
         };
         command.args([lock, &server.port().to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child = command.kill_on_drop(true).spawn().unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
         Self { label, child, _server: server }
     }
 

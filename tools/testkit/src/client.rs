@@ -1,9 +1,5 @@
 //! A connection that can send now and read later, as a waiter must.
 
-use std::error::Error;
-use std::io;
-use std::sync::Arc;
-
 use crate::{PATIENCE, Reply, wait_until};
 
 pub struct Client {
@@ -12,25 +8,10 @@ pub struct Client {
     id: i64,
 }
 
-/// A socket with a timeout gives up at any signal, such as that of a child's end.
-fn uninterrupted<T>(mut step: impl FnMut() -> redis::RedisResult<T>) -> redis::RedisResult<T> {
-    let is_interrupted = |error: &redis::RedisError| {
-        let cause = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
-        cause.and_then(|cause| cause.downcast_ref()).map(io::Error::kind) == Some(io::ErrorKind::Interrupted)
-    };
-    loop {
-        match step() {
-            Err(error) if is_interrupted(&error) => {}
-            outcome => return outcome,
-        }
-    }
-}
-
 impl Client {
     pub(crate) fn connect(port: u16, resp: u8) -> Self {
         let url = format!("redis://127.0.0.1:{port}/?protocol=resp{resp}");
-        let connection =
-            redis::Client::open(url).and_then(|client| uninterrupted(|| client.get_connection_with_timeout(PATIENCE)));
+        let connection = redis::Client::open(url).and_then(|client| client.get_connection_with_timeout(PATIENCE));
         let connection = connection.expect("the server takes connections");
         connection.set_read_timeout(Some(PATIENCE)).expect("a read timeout");
         let mut client = Self { connection, port, id: 0 };
@@ -116,7 +97,7 @@ impl Client {
 
     /// The next reply, or why the connection gave none.
     pub fn try_read(&mut self) -> redis::RedisResult<Reply> {
-        uninterrupted(|| self.connection.recv_response()).map(Reply::from)
+        self.connection.recv_response().map(Reply::from)
     }
 
     /// A field of `INFO everything`.

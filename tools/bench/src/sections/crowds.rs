@@ -12,6 +12,7 @@ use crate::figure::number;
 use crate::lab::{Lab, Side};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
+use crate::rivals::end;
 
 /// Each with its driver, and the driver's argument.
 const CLIENTS: [(&str, &str, &str); 8] = [
@@ -94,10 +95,16 @@ fn acquire(name: &str, ttl: Duration) -> Value {
     json!({"op": "acquire", "client": "main", "hold": name, "keys": [name], "ttl": ttl.as_millis(), "detached": true})
 }
 
+impl Drop for Driver {
+    fn drop(&mut self) {
+        end(&mut self.child);
+    }
+}
+
 impl Driver {
     async fn start(program: &str, arguments: &[&str], server: &Server) -> Self {
         let mut command = Command::new(project_root().join("clients").join(program));
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
         let (requests, answers) = (child.stdin.take().expect("piped"), child.stdout.take().expect("piped"));
         let mut driver = Self { child, requests, answers: BufReader::new(answers).lines() };
